@@ -1,0 +1,1 @@
+"""Kernels that run without the GIL. `core` checks every size before the C code sees it."""

@@ -1,0 +1,175 @@
+cdef extern from "assign.h" nogil:
+    ctypedef struct Grid:
+        pass
+    ctypedef struct Rule:
+        double border, negative, positive, crowd_share
+        int64_t batch, most_positives
+        int clobber, balance, class_labels
+        double mean[4]
+        double std[4]
+        double weight[4]
+    ctypedef struct Level:
+        int rows, columns, stride, shapes
+        const double *anchors
+        size_t start, end
+        int output
+        size_t label_offset, cell_offset, cells
+    ctypedef struct Output:
+        float *label
+        float *target
+        float *weight
+        int32_t *label_index
+        int32_t *target_index
+        size_t size
+    ctypedef struct Assignment:
+        Rule rule
+        const Level *levels
+        const Output *outputs
+        const double *boxes
+        const double *crowds
+        size_t level_count, output_count, box_count, crowd_count
+        double height, width
+        uint64_t random
+        size_t kept, positives, unmatched
+    int assign(Assignment *job)
+    Grid grid_of(const double *anchor, int stride, int rows, int columns, double height,
+                 double width, double border, size_t start)
+    double best_iou(const Grid *grid, const double *box)
+
+
+cdef enum:
+    MOST_LEVELS = 16
+
+
+cdef const double *checked_boxes(const double[:, ::1] boxes, int columns) except? NULL:
+    cdef Py_ssize_t i, k
+    require(boxes.shape[1] == columns, "boxes have the wrong number of columns")
+    for i in range(boxes.shape[0]):
+        for k in range(2):
+            require(-FAR < boxes[i, k] < boxes[i, k + 2] + 1 < FAR, "a box is inverted or not finite")
+    return &boxes[0, 0] if boxes.shape[0] else NULL
+
+
+cdef class Matcher:
+    """What every image shares: each level's stride and base anchors, and the rule."""
+
+    cdef Rule rule
+    cdef Level levels[MOST_LEVELS]
+    cdef int level_count
+    cdef list held
+
+    def __cinit__(self, strides, anchors, Rule rule):
+        cdef const double[:, ::1] shapes
+        require(0 < len(strides) == len(anchors) <= MOST_LEVELS, "wrong number of levels")
+        require(rule.batch == -1 or 0 <= rule.most_positives <= rule.batch, "wrong sample size")
+        require(0 < rule.negative <= rule.positive, "wrong thresholds")
+        self.rule, self.level_count, self.held = rule, len(strides), []
+        for i in range(self.level_count):
+            shapes = anchors[i]
+            self.held.append(shapes)
+            self.levels[i].anchors = checked_boxes(shapes, 4)
+            self.levels[i].shapes, self.levels[i].stride = len(shapes), strides[i]
+            require(self.levels[i].shapes > 0 and self.levels[i].stride > 0, "a level is empty")
+
+
+cdef class Assign(Job):
+    """`outputs` holds one entry for all levels together, or one for each level.
+
+    An entry is flat (label, target, weight), then for the sparse form (label_index, target_index).
+    """
+
+    cdef Assignment job
+    cdef Level levels[MOST_LEVELS]
+    cdef Output outputs[MOST_LEVELS]
+    cdef list held
+
+    def __cinit__(
+        self, Matcher matcher not None, feature_sizes, size, const double[:, ::1] boxes not None,
+        const double[:, ::1] crowds not None, uint64_t seed, outputs,
+    ):
+        self.held = [matcher, boxes, crowds]
+        self.job.rule, self.job.random = matcher.rule, seed
+        self.job.height, self.job.width = size
+        self.job.boxes, self.job.box_count = checked_boxes(boxes, 5), boxes.shape[0]
+        self.job.crowds, self.job.crowd_count = checked_boxes(crowds, 4), crowds.shape[0]
+        self.job.levels, self.job.level_count = self.levels, matcher.level_count
+        self.job.outputs, self.job.output_count = self.outputs, len(outputs)
+        require(len(feature_sizes) == matcher.level_count, "each level needs a size")
+        require(self.job.output_count in (1, self.job.level_count), "wrong number of outputs")
+
+        cdef size_t start = 0, cells = 0
+        cdef bint joint = self.job.output_count == 1
+        cdef Level *level
+        cdef int i
+        for i in range(matcher.level_count):
+            level = &self.levels[i]
+            level[0] = matcher.levels[i]
+            level.rows, level.columns = feature_sizes[i]
+            require(level.rows > 0 and level.columns > 0, "a feature map is empty")
+            require(4.0 * (start + <double>level.rows * level.columns * level.shapes) <= MOST,
+                    "too many anchors")
+            require(not joint or level.shapes == self.levels[0].shapes, "levels differ in shapes")
+            level.cells = level.rows * level.columns
+            level.start, level.end = start, start + level.cells * level.shapes
+            if joint:
+                level.output, level.label_offset, level.cell_offset = 0, start, cells
+            else:
+                level.output, level.label_offset, level.cell_offset = i, 0, 0
+                self.bind(i, outputs[i], level.end - level.start)
+            start, cells = level.end, cells + level.cells
+        if joint:
+            self.bind(0, outputs[0], start)
+            for i in range(matcher.level_count):
+                self.levels[i].cells = cells
+
+    cdef int bind(self, int i, tensors, size_t anchors) except -1:
+        cdef Output *out = &self.outputs[i]
+        out.size = anchors
+        if len(tensors) == 5:
+            require(self.job.rule.batch > 0, "sparse labels need sampling")
+            out.size = self.job.rule.batch
+            out.label_index = self.indices(tensors[3], out.size)
+            out.target_index = self.indices(tensors[4], 4 * out.size)
+        out.label = self.floats(tensors[0], out.size)
+        out.target = self.floats(tensors[1], 4 * out.size)
+        out.weight = self.floats(tensors[2], 4 * out.size)
+        return 0
+
+    cdef float *floats(self, float[::1] view, size_t size) except NULL:
+        require(view is not None and <size_t>view.shape[0] == size, "an output has the wrong size")
+        self.held.append(view)
+        return &view[0]
+
+    cdef int32_t *indices(self, int32_t[::1] view, size_t size) except NULL:
+        require(view is not None and <size_t>view.shape[0] == size, "an index has the wrong size")
+        self.held.append(view)
+        return &view[0]
+
+    cdef int work(self) noexcept nogil:
+        return assign(&self.job)
+
+    @property
+    def positives(self):
+        return self.job.positives
+
+    @property
+    def unmatched(self):
+        return self.job.unmatched
+
+
+def best_overlaps(
+    const double[:, ::1] boxes not None, const int32_t[:, ::1] sizes not None,
+    const double[:, ::1] anchors not None, int stride, double border, double[::1] best not None,
+):
+    cdef Py_ssize_t b, a
+    cdef Grid grid
+    checked_boxes(boxes, 4)
+    checked_boxes(anchors, 4)
+    require(sizes.shape[0] == best.shape[0] == boxes.shape[0] and sizes.shape[1] == 2, "sizes differ")
+    require(stride > 0, "the stride must be positive")
+    for b in range(boxes.shape[0]):
+        require(sizes[b, 0] > 0 and sizes[b, 1] > 0, "an image is empty")
+        for a in range(anchors.shape[0]):
+            grid = grid_of(&anchors[a, 0], stride, (sizes[b, 0] - 1) // stride + 1,
+                           (sizes[b, 1] - 1) // stride + 1, sizes[b, 0], sizes[b, 1], border, 0)
+            best[b] = max(best[b], best_iou(&grid, &boxes[b, 0]))

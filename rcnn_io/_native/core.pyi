@@ -1,0 +1,69 @@
+from collections.abc import Iterable, Mapping, Sequence
+
+from rcnn_io.types import Array, Matrix, Size
+
+BLOCK_HEADER: int
+
+class Job:
+    @property
+    def seconds(self) -> float: ...
+
+def run(jobs: Iterable[Job]) -> None: ...
+
+class Fill(Job):
+    def __init__(self, out: Array, value: float) -> None: ...
+
+class Resample(Job):
+    def __init__(
+        self,
+        pixels: Array,
+        out: Array,
+        matrix: Matrix,
+        size: Size,
+        padded: Size,
+        channels: Sequence[int],
+        means: Sequence[float],
+        stds: Sequence[float],
+    ) -> None: ...
+
+class DrawMask(Job):
+    def __init__(
+        self,
+        codes: Sequence[bytes],
+        source_size: Size,
+        forward: Matrix,
+        back: Matrix,
+        out: Array,
+        size: Size,
+    ) -> None: ...
+
+class Matcher:
+    def __init__(
+        self, strides: Sequence[int], anchors: Sequence[Array], rule: Mapping[str, object]
+    ) -> None: ...
+
+class Assign(Job):
+    def __init__(
+        self,
+        matcher: Matcher,
+        feature_sizes: Sequence[Size],
+        size: tuple[float, float],
+        boxes: Array,
+        crowds: Array,
+        seed: int,
+        outputs: Sequence[Sequence[Array]],
+    ) -> None: ...
+    @property
+    def positives(self) -> int: ...
+    @property
+    def unmatched(self) -> int: ...
+
+def best_overlaps(
+    boxes: Array, sizes: Array, anchors: Array, stride: int, border: float, best: Array
+) -> None:
+    """Raises each `best` to its box's best IoU on the grid over an image of its `sizes` row."""
+
+def prepare_block(block: Array) -> None: ...
+def loans(block: Array) -> int: ...
+def lease(block: int, shape: Sequence[int], code: int, bits: int) -> int:
+    """Takes and returns the address of a DLManagedTensor."""

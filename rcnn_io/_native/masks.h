@@ -1,0 +1,137 @@
+/* From run-length codes to one plane of `gt_masks`. Only the rectangle around the object is
+ * decoded and interpolated. */
+#pragma once
+#include <math.h>
+#include "store.h"
+
+typedef struct {
+    const char *codes; /* pycocotools' compressed RLEs, each ended by a space; their union */
+    size_t length;
+    int height, width; /* of the source image */
+    double forward[6], back[6]; /* source to output and back, 2 x 3, at pixel edges */
+    float *out;
+    int rows, columns, image_rows, image_columns; /* the plane, and the part the image covers */
+} Masking;
+
+/* Source pixels [left, right] x [top, bottom], stored with a rim of zeros. */
+typedef struct {
+    int left, top, right, bottom;
+    size_t pitch;
+    uint8_t *pixels;
+} Patch;
+
+/* Reads one signed number of five-bit groups. Returns 0 if it is malformed. */
+static int read_count(const char **at, const char *end, int64_t *count) {
+    *count = 0;
+    for (int shift = 0; *at < end && shift < 40; shift += 5) {
+        int group = *(*at)++ - '0';
+        if (group < 0 || group > 63) return 0;
+        *count |= (int64_t)(group & 31) << shift;
+        if (group & 32) continue;
+        if (group & 16) *count -= (int64_t)1 << (shift + 5);
+        return 1;
+    }
+    return 0;
+}
+
+/* Runs go down the columns. A patch without pixels grows around the run; one with them is painted. */
+static void add_run(Patch *p, int height, int64_t start, int64_t count) {
+    for (int x = start / height, y = start % height; count > 0; x++, y = 0) {
+        int n = LESSER(count, height - y);
+        if (p->pixels) {
+            uint8_t *to = p->pixels + (y - p->top + 1) * p->pitch + (x - p->left + 1);
+            for (size_t i = 0, pitch = p->pitch; i < (size_t)n; i++) to[i * pitch] = 1;
+        } else {
+            p->left = LESSER(p->left, x), p->right = GREATER(p->right, x);
+            p->top = LESSER(p->top, y), p->bottom = GREATER(p->bottom, y + n - 1);
+        }
+        count -= n;
+    }
+}
+
+static int add_runs(const Masking *job, Patch *patch) {
+    const char *at = job->codes, *end = at + job->length;
+    for (int64_t area = (int64_t)job->height * job->width; at < end; at++) {
+        int64_t covered = 0, earlier[2] = {0, 0}, count;
+        for (size_t i = 0; at < end && *at != ' '; i++) {
+            if (!read_count(&at, end, &count)) return BAD_RLE;
+            if (i > 2) count += earlier[i & 1];
+            if (count < 0 || count > area - covered) return BAD_RLE;
+            if (i & 1) add_run(patch, job->height, covered, count);
+            covered += earlier[i & 1] = count;
+        }
+        if (covered != area) return BAD_RLE;
+    }
+    return DONE;
+}
+
+typedef struct {
+    int index; /* into the patch, rim included */
+    float first, second;
+} Tap;
+
+/* Bilinear weights at source position `edge`; none outside the image or the patch. */
+static inline Tap tap_at(double edge, int size, int low, int high) {
+    double at = CLAMP(edge - 0.5, 0, size - 1) - low + 1;
+    if (!(edge > -1e-6 && edge < size + 1e-6 && at > 0 && at < high - low + 2)) return (Tap){0, 0, 0};
+    float second = at - (int)at;
+    return (Tap){(int)at, 1 - second, second};
+}
+
+VECTORISED static void blend_patch_rows(const uint8_t *a, size_t n, Tap t, float *restrict out) {
+    for (size_t x = 0; x < n; x++) out[x] = a[x] * t.first + a[n + x] * t.second;
+}
+
+/* The output pixels [*from, *to) that the patch can reach along one row `m` of the forward map. */
+static void reach(const Patch *p, const double *m, int limit, int *from, int *to) {
+    double centre = (m[0] * (p->left + p->right + 1) + m[1] * (p->top + p->bottom + 1)) / 2 + m[2];
+    double half = (fabs(m[0]) * (p->right - p->left + 3) + fabs(m[1]) * (p->bottom - p->top + 3)) / 2;
+    *from = (int)CLAMP(centre - half, 0, limit);
+    *to = (int)CLAMP(centre + half + 1, 0, limit);
+}
+
+static int warp_patch(const Masking *job, const Patch *p) {
+    const double *m = job->back;
+    size_t columns = job->columns;
+    int x0, x1, y0, y1, upright = m[1] == 0 && m[3] == 0;
+    reach(p, job->forward, job->image_columns, &x0, &x1);
+    reach(p, job->forward + 3, job->image_rows, &y0, &y1);
+    Tap *taps = malloc(columns * sizeof(Tap));
+    float *line = calloc(columns + p->pitch, sizeof(float)), *mixed = line + columns;
+    if (!taps || !line) return free(taps), free(line), NO_MEMORY;
+
+    for (int x = x0; x < x1; x++) taps[x] = tap_at(m[0] * (x + 0.5) + m[2], job->width, p->left, p->right);
+    stream_fill(job->out, 0, y0 * columns);
+    for (int y = y0; y < y1; y++) {
+        if (upright) {
+            Tap v = tap_at(m[4] * (y + 0.5) + m[5], job->height, p->top, p->bottom);
+            blend_patch_rows(p->pixels + v.index * p->pitch, p->pitch, v, mixed);
+            for (int x = x0; x < x1; x++)
+                line[x] = mixed[taps[x].index] * taps[x].first + mixed[taps[x].index + 1] * taps[x].second;
+        } else {
+            for (int x = x0; x < x1; x++) {
+                Tap u = tap_at(m[0] * (x + 0.5) + m[1] * (y + 0.5) + m[2], job->width, p->left, p->right);
+                Tap v = tap_at(m[3] * (x + 0.5) + m[4] * (y + 0.5) + m[5], job->height, p->top, p->bottom);
+                const uint8_t *a = p->pixels + v.index * p->pitch + u.index, *b = a + p->pitch;
+                line[x] = (a[0] * u.first + a[1] * u.second) * v.first
+                        + (b[0] * u.first + b[1] * u.second) * v.second;
+            }
+        }
+        stream_copy(job->out + y * columns, line, columns * sizeof(float));
+    }
+    stream_fill(job->out + y1 * columns, 0, (job->rows - y1) * columns);
+    return free(taps), free(line), DONE;
+}
+
+static int draw_mask(const Masking *job) {
+    Patch patch = {job->width, job->height, -1, -1, 0, NULL};
+    if (add_runs(job, &patch) != DONE) return BAD_RLE;
+    if (patch.right < 0) return stream_fill(job->out, 0, (size_t)job->rows * job->columns), DONE;
+    patch.pitch = patch.right - patch.left + 3;
+    patch.pixels = calloc(patch.bottom - patch.top + 3, patch.pitch);
+    if (!patch.pixels) return NO_MEMORY;
+    add_runs(job, &patch);
+    int status = warp_patch(job, &patch);
+    free(patch.pixels);
+    return status;
+}

@@ -1,0 +1,57 @@
+/* Writing batch memory. A batch is far larger than the cache and is next read by another core
+ * or a GPU, so long runs bypass the cache. */
+#pragma once
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+/* Compiles a loop twice. The dynamic linker picks the vector width that the processor has. */
+#if defined(__x86_64__) && defined(__GLIBC__) && __has_attribute(target_clones)
+#define VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORISED
+#endif
+
+#define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+#define CLAMP(v, low, high) LESSER(GREATER(v, low), high)
+
+enum { DONE, NO_MEMORY, BAD_RLE };
+enum { CACHE_LINE = 64 };
+
+static inline size_t bytes_to_line(const void *address, size_t limit) {
+    return LESSER(-(uintptr_t)address % CACHE_LINE, limit);
+}
+
+static inline void stream_copy(void *target, const void *source, size_t bytes) {
+    char *to = target;
+    const char *from = source;
+    size_t done = bytes_to_line(to, bytes);
+    memcpy(to, from, done);
+#ifdef __SSE2__
+    for (; done + CACHE_LINE <= bytes; done += CACHE_LINE)
+        for (size_t i = done; i < done + CACHE_LINE; i += 16)
+            _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+#endif
+    memcpy(to + done, from + done, bytes - done);
+}
+
+/* Orders streamed stores before later ones, and before another thread reads them. */
+static inline void stream_fence(void) {
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
+
+static inline void stream_fill(float *to, float value, size_t count) {
+    size_t done = 0, head = bytes_to_line(to, count * sizeof(float)) / sizeof(float);
+    while (done < head) to[done++] = value;
+#ifdef __SSE2__
+    for (; done + 16 <= count; done += 16)
+        for (size_t i = done; i < done + 16; i += 4) _mm_stream_ps(to + i, _mm_set1_ps(value));
+#endif
+    while (done < count) to[done++] = value;
+}

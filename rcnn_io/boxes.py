@@ -1,0 +1,104 @@
+"""Box arithmetic. A box is x1, y1, x2, y2, inclusive: its width is x2 − x1 + 1."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rcnn_io import limits
+from rcnn_io.errors import DataError
+from rcnn_io.types import Array
+
+_LARGEST_LOG_RATIO = np.log(1000 / 16)  # keeps an untrained network's boxes finite
+
+
+def as_rows(name: str, values: ArrayLike, columns: int) -> Array:
+    """The first `columns` columns as float64."""
+    rows = np.asarray(values, np.float64)
+    if rows.size == 0:
+        return np.empty((0, columns))
+    if rows.ndim != 2 or rows.shape[1] < columns:
+        raise DataError(f"{name} must have the shape (count, {columns}), not {rows.shape}")
+    return rows[:, :columns]
+
+
+def sizes(boxes: Array) -> Array:
+    """(…, 2): width, height."""
+    return np.asarray(boxes[..., 2:4] - boxes[..., :2] + 1)
+
+
+def centres(boxes: Array) -> Array:
+    return np.asarray((boxes[..., :2] + boxes[..., 2:4]) / 2)
+
+
+def is_sound(boxes: Array) -> Array:
+    """Which boxes are finite and not inverted."""
+    x1, y1, x2, y2 = boxes.T[:4]
+    far = limits.COORDINATE
+    return np.asarray((-far < x1) & (x1 <= x2) & (x2 < far) & (-far < y1) & (y1 <= y2) & (y2 < far))
+
+
+def describe_unsound(box: Array) -> str:
+    cause = "is inverted" if np.all(np.abs(box) < limits.COORDINATE) else "is not finite"
+    corners = ", ".join(f"{value:g}" for value in box)
+    return f"[{corners}] {cause}. Boxes are x1, y1, x2, y2 with x1 ≤ x2 and y1 ≤ y2."
+
+
+def mirror(boxes: Array, width: ArrayLike) -> Array:
+    mirrored = boxes.copy()
+    mirrored[:, 0], mirrored[:, 2] = width - boxes[:, 2] - 1, width - boxes[:, 0] - 1
+    return mirrored
+
+
+def clip(boxes: Array, height: float, width: float) -> Array:
+    return np.asarray(np.minimum(np.maximum(boxes, 0), (width - 1, height - 1) * 2))
+
+
+def bbox_overlaps(boxes: ArrayLike, query: ArrayLike) -> Array:
+    """(len(boxes), len(query)) intersections over unions, in float64."""
+    a, b = as_rows("boxes", boxes, 4), as_rows("query", query, 4)
+    width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0]) + 1
+    height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1]) + 1
+    shared = width.clip(0) * height.clip(0)
+    union = sizes(a).prod(1)[:, None] + sizes(b).prod(1) - shared
+    return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0))
+
+
+def bbox_transform(anchors: ArrayLike, gt: ArrayLike) -> Array:
+    """(N, 4) targets from each anchor to its box: centre offsets, then logs of the size ratios."""
+    start, end = as_rows("anchors", anchors, 4), as_rows("gt", gt, 4)
+    if len(start) != len(end):
+        raise DataError(f"{len(start)} anchors need as many boxes in gt, not {len(end)}")
+    size = sizes(start)
+    return np.hstack([(centres(end) - centres(start)) / size, np.log(sizes(end) / size)])
+
+
+def bbox_pred(boxes: ArrayLike, deltas: ArrayLike) -> Array:
+    """Undoes `bbox_transform`. `deltas` is (N, 4), or (N, 4·classes), and so is the result."""
+    start, given = as_rows("boxes", boxes, 4)[:, None], np.asarray(deltas, np.float64)
+    if given.ndim != 2 or len(given) != len(start) or given.shape[1] % 4:
+        raise DataError(f"deltas must have the shape ({len(start)}, 4·classes), not {given.shape}")
+    steps = given.reshape(len(given), given.shape[1] // 4, 4)
+    centre = centres(start) + steps[..., :2] * sizes(start)
+    half = (sizes(start) * np.exp(np.minimum(steps[..., 2:], _LARGEST_LOG_RATIO)) - 1) / 2
+    return np.asarray(np.concatenate([centre - half, centre + half], 2)).reshape(given.shape)
+
+
+def tensor_vstack(tensor_list: Sequence[ArrayLike], pad: float = 0) -> Array:
+    """Joins tensors along the first axis, padding the other axes to the largest."""
+    tensors = [np.atleast_1d(tensor) for tensor in tensor_list]
+    if len({tensor.ndim for tensor in tensors}) != 1:
+        shapes = [tensor.shape for tensor in tensors]
+        raise DataError(f"tensor_vstack needs one or more tensors of one rank, not {shapes}")
+    largest = np.max([tensor.shape for tensor in tensors], axis=0)
+    dtype = np.result_type(*{tensor.dtype for tensor in tensors})
+    if np.array(pad).astype(dtype) != pad:  # −1 must not wrap in the lineage's uint16 boxes
+        dtype = np.result_type(dtype, np.min_scalar_type(pad))
+    stacked = np.full((sum(map(len, tensors)), *largest[1:]), pad, dtype)
+    start = 0
+    for tensor in tensors:
+        stacked[start:][tuple(map(slice, tensor.shape))] = tensor
+        start += len(tensor)
+    return stacked

@@ -1,0 +1,1 @@
+"""From annotation files to a roidb, and from detections back to one."""

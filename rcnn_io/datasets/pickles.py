@@ -1,0 +1,133 @@
+"""The lineage's `*_gt_roidb.pkl`, read without running anything that the file names."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import re
+from typing import Any
+
+import numpy as np
+
+from rcnn_io import files, limits
+from rcnn_io.datasets.findings import Findings, Kind
+from rcnn_io.errors import ConfigError, DataError
+from rcnn_io.roidb import Roidb
+from rcnn_io.types import Array, PathLike
+
+_PATH_KEYS = ("image", "pattern", "cache_seg_inst")
+
+
+class _Dtype:
+    """Stands in for NumPy's class, whose own state could make it read numbers as pointers."""
+
+    def __init__(self, code: str | bytes, *_: object) -> None:
+        if not re.fullmatch(r"[biufSU]\d{1,4}", os.fsdecode(code)):
+            raise pickle.UnpicklingError(f"it holds an array of type {code!r}, not of numbers")
+        self.dtype = np.dtype(os.fsdecode(code))
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(">" if os.fsdecode(state[1]) == ">" else "<")
+
+
+class _Array:
+    def __init__(self, *_: object) -> None:
+        self.array: Array | None = None
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        shape, dtype, by_columns, data = state[-4:]
+        self.array = _from_buffer(data, dtype, shape, "F" if by_columns else "C")
+
+
+def _from_buffer(data: bytes, kind: _Dtype, shape: Any, order: Any) -> Array:
+    flat = np.frombuffer(data, kind.dtype).astype(kind.dtype.newbyteorder("="))
+    return flat.reshape(shape, order=order)
+
+
+_STAND_INS = {
+    "numpy.dtype": _Dtype,
+    "numpy.ndarray": _Array,
+    "numpy.core.multiarray._reconstruct": _Array,
+    "numpy.core.multiarray.scalar": lambda kind, data: _from_buffer(data, kind, (), "C").item(),
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    # How Python 3 writes bytes in the protocols of Python 2.
+    "_codecs.encode": lambda text, _: str.encode(text, "latin1"),
+    "__builtin__.bytes": lambda: b"",
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        found = _STAND_INS.get(f"{module}.{name}".replace("numpy._core", "numpy.core"))
+        if found is None:
+            raise pickle.UnpicklingError(f"it names {module}.{name}, which is refused")
+        return found
+
+
+def read_pickle(
+    path: PathLike, reroot: tuple[PathLike, PathLike] | None, findings: Findings
+) -> Roidb:
+    data = files.read_bytes(path, limits.ANNOTATION_BYTES)
+    try:
+        records = _plain(_Unpickler(io.BytesIO(data), encoding="bytes").load(), {}, 0)
+        if not (isinstance(records, list) and all(isinstance(each, dict) for each in records)):
+            raise pickle.UnpicklingError("it does not hold a list of dicts")
+    except Exception as error:  # a damaged pickle can raise anything
+        raise DataError(
+            f"{path} is not a roidb of plain data and NumPy arrays: {error or type(error).__name__}. "
+            "Save it again with only those, or load the annotations that it was made from."
+        ) from error
+    records = [dict(record) for record in records]
+    for row, record in enumerate(records):
+        boxes = record.get("boxes")
+        if isinstance(boxes, np.ndarray) and boxes.dtype == np.uint16 and 65535 in boxes:
+            findings.add(Kind.WRAPPED, f"record {row} ({record.get('image')})")
+            record["boxes"] = np.where(boxes == 65535, 0, boxes)
+    if reroot is not None:
+        _reroot(path, records, reroot)
+    try:
+        return Roidb(records)
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from error
+
+
+def _plain(value: Any, seen: dict[int, Any], depth: int) -> Any:
+    """Turns stand-ins into arrays, and Python 2's strings into text."""
+    if isinstance(value, _Array):
+        return value.array
+    if isinstance(value, bytes):
+        return os.fsdecode(value)
+    if not isinstance(value, (dict, list, tuple)):
+        return value
+    if depth > limits.NESTING:
+        raise pickle.UnpicklingError(f"it is nested over {limits.NESTING} levels deep")
+    if id(value) not in seen:  # a few shared lists can describe an enormous tree
+        items = [_plain(item, seen, depth + 1) for item in value]
+        if isinstance(value, dict):
+            seen[id(value)] = dict(zip(items, (_plain(v, seen, depth + 1) for v in value.values())))
+        else:
+            seen[id(value)] = type(value)(items)
+    return seen[id(value)]
+
+
+def _reroot(
+    path: PathLike, records: list[dict[str, Any]], reroot: tuple[PathLike, PathLike]
+) -> None:
+    if files.is_path(reroot) or len(reroot) != 2:
+        raise ConfigError(f"reroot must be (old folder, new folder), not {reroot!r}")
+
+    def tidy(name: PathLike) -> str:
+        return os.path.normpath(os.fspath(name).replace("\\", "/"))
+
+    old, new = os.path.join(tidy(reroot[0]), "").removeprefix("./"), os.path.abspath(reroot[1])
+    moved = 0
+    for record in records:
+        for key in _PATH_KEYS:
+            if isinstance(record.get(key), str) and (name := tidy(record[key])).startswith(old):
+                folder = new.replace("%", "%%") if key == "pattern" else new
+                record[key], moved = os.path.join(folder, name[len(old) :]), moved + 1
+    if records and not moved:
+        raise ConfigError(
+            f"No path in {path} starts with {reroot[0]}. The first is {records[0].get('image')}."
+        )

@@ -1,0 +1,71 @@
+"""ImageNet DET and VID, through the lineage's list files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rcnn_io.datasets import assemble, voc_xml
+from rcnn_io.datasets.findings import Findings, Kind
+from rcnn_io.errors import DataError
+from rcnn_io.roidb import Roidb
+from rcnn_io.types import PathLike
+
+# In the order of the lineage's checkpoints.
+_WORDNET_IDS = {
+    "airplane": "n02691156", "antelope": "n02419796", "bear": "n02131653", "bicycle": "n02834778",
+    "bird": "n01503061", "bus": "n02924116", "car": "n02958343", "cattle": "n02402425",
+    "dog": "n02084071", "domestic_cat": "n02121808", "elephant": "n02503517", "fox": "n02118333",
+    "giant_panda": "n02510455", "hamster": "n02342885", "horse": "n02374451", "lion": "n02129165",
+    "lizard": "n01674464", "monkey": "n02484322", "motorcycle": "n03790512", "rabbit": "n02324045",
+    "red_panda": "n02509815", "sheep": "n02411705", "snake": "n01726692", "squirrel": "n02355227",
+    "tiger": "n02129604", "train": "n04468005", "turtle": "n01662784", "watercraft": "n04530566",
+    "whale": "n02062744", "zebra": "n02391049",
+}  # fmt: skip
+
+
+def load_vid(
+    root: PathLike,
+    image_set: PathLike,
+    *,
+    classes: Sequence[str] | None = None,
+    on_error: str = "raise",
+) -> Roidb:
+    """`root` holds Data and Annotations. `image_set` is a list's path, or its name in ImageSets.
+
+    Join lists with "+". `classes` holds WordNet ids or VID's names; the default is VID's thirty.
+    """
+    top, findings = Path(root).absolute(), Findings()
+    entries = []
+    for name in image_set.split("+") if isinstance(image_set, str) else [image_set]:
+        path = Path(name) if Path(name).is_file() else top / "ImageSets" / f"{name}.txt"
+        for stem, clip in _read_list(top, path):
+            xml = top / "Annotations" / f"{stem}.xml"
+            if (annotation := voc_xml.read_annotation(xml, findings)) is not None:
+                record = {"image": str(top / "Data" / f"{stem}.JPEG"), "image_id": stem, **clip}
+                entries.append(voc_xml.Entry(xml, annotation, record))
+    names = assemble.class_list(list(_WORDNET_IDS) if classes is None else classes)
+    ids = [_WORDNET_IDS.get(name, name) for name in names[1:]]
+    numbers = {wordnet_id: number for number, wordnet_id in enumerate(ids, 1)}
+    columns = voc_xml.to_columns(entries, numbers, 0, True, Kind.OTHER_CLASS, findings)
+    findings.report(root, on_error)
+    return Roidb(columns, names, [None, *ids])
+
+
+def _read_list(top: Path, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each line's file under Data, without its suffix, and its keys of the record."""
+    for number, line in voc_xml.read_list(path):
+        name, *rest = line.split()
+        if len(rest) not in (1, 3) or not all(word.isdecimal() for word in rest):
+            raise DataError(
+                f"{path}, line {number} is {line!r}. Write `image id` for a still, "
+                "or `clip id frame length` for a frame of a video."
+            )
+        first, *clip = map(int, rest)
+        if not clip:
+            yield f"{'VID' if 'ILSVRC2015_' in name else 'DET'}/{name}", {"frame_id": first}
+            continue
+        pattern = str(top / "Data" / "VID" / name).replace("%", "%%") + "/%06d.JPEG"
+        keys = {"pattern": pattern, "frame_seg_id": clip[0], "frame_seg_len": clip[1]}
+        yield f"VID/{name}/{clip[0]:06d}", {"frame_id": first, **keys}

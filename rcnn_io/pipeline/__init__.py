@@ -1,0 +1,1 @@
+"""From a roidb to batches: schedule, plan, fill, deliver."""

@@ -1,0 +1,74 @@
+"""Batch memory that is used again once nothing refers to it.
+
+Fresh memory costs a page fault for every page, which at large batches is more than the decoding.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rcnn_io import limits
+from rcnn_io.pipeline.recipe import Tensor
+from rcnn_io.types import Array
+
+_ALIGNMENT = 64
+
+
+class Block:
+    """NumPy memory. It is busy for as long as any view of it exists."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self._bytes = self._allocate(nbytes)
+        self._root: Callable[[], Array | None] = lambda: None
+
+    def _allocate(self, nbytes: int) -> Array:
+        spare = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        return spare[-spare.ctypes.data % _ALIGNMENT :][:nbytes]
+
+    def busy(self) -> bool:
+        return self._root() is not None
+
+    def view(self, tensor: Tensor) -> Array:
+        # Every slice of an array over a memoryview has that array as its base, and keeps it alive.
+        root = np.frombuffer(self._bytes.data, tensor.dtype, math.prod(tensor.shape))
+        self._root = weakref.ref(root)
+        return root.reshape(tensor.shape)
+
+    def export(self, view: Array) -> Any:
+        """What the user is given for a filled view."""
+        return view
+
+
+class Memory:
+    """Remembers up to `count` blocks for each tensor. A forgotten one lives as long as its users."""
+
+    def __init__(self, new_block: Callable[[int], Block], count: int, budget: int) -> None:
+        self._new_block, self._count, self._budget = new_block, count, budget
+        self._blocks: dict[str, list[Block]] = defaultdict(list)
+
+    def take(self, name: str, tensor: Tensor) -> tuple[Block, Array]:
+        nbytes = tensor.nbytes
+        blocks = self._blocks[name]
+        idle = sorted((block for block in blocks if not block.busy()), key=lambda b: b.nbytes)
+        block = next((block for block in idle if block.nbytes >= nbytes), None)
+        if block is not None:
+            blocks.remove(block)
+        else:
+            over = sum(b.nbytes for held in self._blocks.values() for b in held) > self._budget
+            for small in idle if over else idle[:1]:
+                blocks.remove(small)
+            # Room to spare lets similar shapes share a block. Untouched pages cost nothing.
+            block = self._new_block(min(nbytes + nbytes // 4, 4 * (limits.TENSOR_ELEMENTS - 1024)))
+        blocks.append(block)
+        del blocks[: -self._count]
+        return block, block.view(tensor)
+
+    def clear(self) -> None:
+        self._blocks.clear()

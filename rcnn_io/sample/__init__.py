@@ -1,0 +1,1 @@
+"""From a record to its image, boxes, masks and frames."""
