@@ -47,11 +47,13 @@ typedef struct {
 } Scratch;
 
 VECTORISED static void blend_columns(const uint64_t *restrict pairs, const uint32_t *restrict left,
-                                     const uint32_t *restrict right, int16_t *restrict out, int n) {
+                                     const uint32_t *restrict right, int16_t *restrict red,
+                                     int16_t *restrict green, int16_t *restrict blue, int n) {
     for (int x = 0; x < n; x++) {
         uint32_t a = (uint32_t)pairs[x], b = (uint32_t)(pairs[x] >> 24);
-        for (int c = 0; c < 3; c++)
-            out[c * n + x] = ((a >> 8 * c & 255) * left[x] + (b >> 8 * c & 255) * right[x]) >> 4;
+        red[x] = ((a & 255) * left[x] + (b & 255) * right[x]) >> 4;
+        green[x] = ((a >> 8 & 255) * left[x] + (b >> 8 & 255) * right[x]) >> 4;
+        blue[x] = ((a >> 16 & 255) * left[x] + (b >> 16 & 255) * right[x]) >> 4;
     }
 }
 
@@ -64,7 +66,8 @@ static const int16_t *widened_row(const Resampling *job, Scratch *s, int y) {
         const int32_t *restrict offset = s->offset;
         uint64_t *restrict pairs = s->pairs;
         for (int x = 0; x < n; x++) memcpy(pairs + x, source + offset[x], 8);
-        blend_columns(pairs, s->left, s->right, s->rows[slot], n);
+        int16_t *row = s->rows[slot];
+        blend_columns(pairs, s->left, s->right, row, row + n, row + 2 * n, n);
         s->cached[slot] = y;
     }
     return s->rows[slot];

@@ -19,15 +19,17 @@ _SIZES = ((128, 160), (160, 128), (128, 128), (128, 192))
 _SUBPIXEL_BITS = 4
 
 
-def make_shapes(folder: PathLike, count: int = 256, seed: int = 0) -> Path:
-    """Draws `count` images with boxes and polygons into `folder`. Returns their COCO file."""
+def make_shapes(folder: PathLike, count: int = 256, seed: int = 0, *, zoom: int = 1) -> Path:
+    """Draws `count` images, 128·`zoom` pixels on the short side, and returns their COCO file."""
     root, rng = Path(folder), np.random.default_rng(seed)
     (root / "images").mkdir(parents=True, exist_ok=True)
     images, annotations = [], list[dict[str, Any]]()
     for number in range(1, count + 1):
-        height, width = _SIZES[rng.integers(len(_SIZES))]
+        size = _SIZES[rng.integers(len(_SIZES))]
+        height, width = zoom * size[0], zoom * size[1]
         pixels = cv2.resize(rng.uniform(0, 110, (4, 4, 3)), (width, height)).astype(np.uint8)
-        for category, outline in _place(rng, height, width):
+        for category, outline in _place(rng, *size):
+            outline = zoom * outline
             points = np.round((outline - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32)
             colour = rng.permutation([rng.uniform(170, 255), *rng.uniform(40, 255, 2)]).tolist()
             cv2.fillPoly(pixels, [points], colour, cv2.LINE_AA, _SUBPIXEL_BITS)

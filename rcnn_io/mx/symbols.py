@@ -97,16 +97,19 @@ def pyramid_roi_align(
         raise ConfigError(
             f"Give one feature map for each stride, and strides that double: {feat_strides}"
         )
-    # On the CPU, ROIAlign leaves the output of a negative image index unwritten.
+    # On the CPU, ROIAlign leaves the output of a negative image index unwritten, and ends the
+    # process for a box with no area.
     image, x1, y1, x2, y2 = mx.sym.relu(rois.reshape((-1, 5))).split(5, axis=1)
-    edges = mx.sym.concat(image, x1, y1, x2 + 1, y2 + 1, dim=1)
-    side = mx.sym.sqrt(mx.sym.relu((x2 - x1 + 1) * (y2 - y1 + 1)))
+    across, down = mx.sym.relu(x2 - x1), mx.sym.relu(y2 - y1)
+    side = mx.sym.sqrt((across + 1) * (down + 1))
     level = mx.sym.floor(canonical_level + mx.sym.log2(side / canonical_size + 1e-6))
     level = level.clip(levels[0], levels[-1])
     pooled = []
     for feature, stride, number in zip(features, feat_strides, levels):
         here = mx.sym.BlockGrad(level == number)
-        own = mx.sym.BlockGrad(mx.sym.broadcast_mul(edges, here))  # others shrink to nothing
+        # The RoIs of other levels shrink to one pixel, which costs one sample for each bin.
+        edges = x1, y1, x1 + across * here + 1, y1 + down * here + 1
+        own = mx.sym.BlockGrad(mx.sym.concat(image, *edges, dim=1))
         aligned = mx.sym.contrib.ROIAlign(feature, own, (size, size), 1 / stride, aligned=True)
         pooled.append(mx.sym.where(here.reshape((-1,)), aligned, mx.sym.zeros_like(aligned)))
     return mx.sym.add_n(*pooled)

@@ -116,6 +116,11 @@ class Stream:
         names, masks = self._recipe.names, self._options.masks
         return tensors, batch.parts, Origin(batch.place, batch.samples, batch.pad, names, masks)
 
+    def is_ready(self, everything: bool = False) -> bool:
+        """Whether the workers have finished the next batch, or all that they were given."""
+        batches = list(self._window)[: None if everything else 1]
+        return all(batch.group.done.is_set() for batch in batches if batch.group)
+
     def seek(self, place: Place, seed: int | None = None) -> None:
         """Keeps what has been prefetched, if it starts at `place`."""
         reseeded = seed not in (None, self._recipe.seed)

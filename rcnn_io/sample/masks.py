@@ -33,26 +33,38 @@ def check_present(record: Record, classes: list[int]) -> None:
 
 def codes_of(record: Record, classes: list[int], size: Size, flipped: bool) -> list[Codes]:
     """For each ground-truth box. `classes` has a row for every box, proposals included."""
+    pngs: dict[Any, Array] = {}
+    sources = sources_of(record, classes, size, flipped)
+    return [codes_for(box, entry, size, pngs) for box, entry in sources]
+
+
+def sources_of(
+    record: Record, classes: list[int], size: Size, flipped: bool
+) -> list[tuple[int, Any]]:
+    """Each ground-truth box's row and segmentation."""
     if not any(classes):
         return []
-    if record.get("cache_seg_inst") is not None:
-        planes = _read_hkl(record["cache_seg_inst"])
-        _check_size(files.name_of(record["cache_seg_inst"]), planes.shape[1:], size)
-        step = -1 if record.get("cache_seg_flipped", flipped) else 1
-        listed = _per_object(planes, classes, "cache_seg_inst")
-        return [encode(plane[:, ::step]) for _, plane in listed]
-    codes = []
-    pngs: dict[Any, Array] = {}
-    for box, entry in _per_object(record.get("segmentation"), classes, "segmentation"):
-        try:
-            codes.append(_codes(parsed(entry), size, pngs))
-        except DataError as error:
-            raise DataError(f"box {box}: {error}") from error
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
-            raise DataError(
-                f"box {box}: its segmentation is neither polygons nor an RLE ({error}). {_GIVE_ONE}"
-            ) from error
-    return codes
+    if record.get("cache_seg_inst") is None:
+        return _per_object(record.get("segmentation"), classes, "segmentation")
+    planes = _read_hkl(record["cache_seg_inst"])
+    _check_size(files.name_of(record["cache_seg_inst"]), planes.shape[1:], size)
+    step = -1 if record.get("cache_seg_flipped", flipped) else 1
+    return [
+        (box, {"size": size, "counts": encode(plane[:, ::step])[0]})
+        for box, plane in _per_object(planes, classes, "cache_seg_inst")
+    ]
+
+
+def codes_for(box: int, entry: Any, size: Size, pngs: dict[Any, Array]) -> Codes:
+    """`pngs` keeps the instance PNGs that the record's other boxes have read."""
+    try:
+        return _codes(parsed(entry), size, pngs)
+    except DataError as error:
+        raise DataError(f"box {box}: {error}") from error
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise DataError(
+            f"box {box}: its segmentation is neither polygons nor an RLE ({error}). {_GIVE_ONE}"
+        ) from error
 
 
 def encode(plane: Array) -> Codes:
@@ -110,7 +122,7 @@ def _per_object(entries: Any, classes: list[int], key: str) -> list[tuple[int, A
 
 
 def _codes(entry: Any, size: Size, pngs: dict[Any, Array]) -> Codes:
-    if not entry:
+    if entry is None or len(entry) == 0:
         raise DataError(f"it has no segmentation. {_GIVE_ONE}")
     if not isinstance(entry, Mapping):
         return _polygon_codes(entry, size)

@@ -1,0 +1,3 @@
+from rcnn_io.cli.app import main
+
+main()
