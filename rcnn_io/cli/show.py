@@ -22,6 +22,13 @@ from rcnn_io.types import Array, Record
 
 
 def show(roidb: Roidb, row: int, cfg: Config, anchors: Anchors, folder: Path) -> Path:
+    try:
+        return _show(roidb, row, cfg, anchors, folder)
+    except DataError as error:  # the loader is given this one record
+        raise DataError(str(error).replace("record 0", f"record {row}", 1)) from error
+
+
+def _show(roidb: Roidb, row: int, cfg: Config, anchors: Anchors, folder: Path) -> Path:
     record = roidb[row]
     with ArrayLoader(
         roidb[row : row + 1],

@@ -160,11 +160,13 @@ def _png_codes(source: Any, value: int, size: Size, pngs: dict[Any, Array]) -> C
     name = files.name_of(source)
     if name not in pngs:
         with files.open_image(files.read_bytes(source), name) as image:
-            pngs[name] = np.asarray(image)
-    if pngs[name].ndim != 2:
-        raise DataError(f"{name} holds colours, not object numbers. Save it with a palette.")
-    _check_size(name, pngs[name].shape, size)
-    plane = pngs[name] == value
+            pngs[name] = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
+    _check_size(name, pngs[name].shape[:2], size)
+    if pngs[name].ndim == 2:
+        plane = pngs[name] == value
+    else:  # VOC's colour map deals a number's bits out to the channels, from the top bit down
+        colour = [sum((value >> 3 * n + c & 1) << 7 - n for n in range(8)) for c in range(3)]
+        plane = (pngs[name] == colour).all(2)
     if not plane.any():
         raise DataError(f"{name} has no pixel of object {value}. Number objects as the XML does.")
     return encode(plane)

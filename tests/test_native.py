@@ -1,0 +1,62 @@
+"""The core refuses sizes that would take it outside its arrays."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rcnn_io import Config
+from rcnn_io._native import core
+from rcnn_io.sample.warp import IDENTITY
+from rcnn_io.targets.anchors import Anchors
+from rcnn_io.targets.labels import Labeller, LabelOptions
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"size": (9, 8)},
+        {"padded": (8, 9)},
+        {"channels": (0, 1, 3)},
+        {"channels": (0, 1)},
+        {"matrix": (np.nan, 0, 0, 0, 1, 0)},
+        {"pixels": np.zeros((4, 4, 1), np.uint8)},
+        {"pixels": np.zeros((0, 4, 3), np.uint8)},
+        {"out": np.zeros((3, 8, 8))},
+        {"out": np.zeros((3, 8, 16), np.float32)[..., ::2]},
+    ],
+)
+def test_resample_checks_its_arguments(change):
+    good = {
+        "pixels": np.zeros((4, 4, 3), np.uint8),
+        "out": np.zeros((3, 8, 8), np.float32),
+        "matrix": IDENTITY,
+    }
+    good.update(size=(8, 8), padded=(8, 8), channels=(0, 1, 2), means=(0, 0, 0), stds=(1, 1, 1))
+    core.run([core.Resample(**good)])
+    with pytest.raises((ValueError, IndexError)):
+        core.Resample(**{**good, **change})
+
+
+@pytest.mark.parametrize("sizes", [[(4, 5)], [(0, 4)], [(4, 4), (2, 2)], [(2**20, 2**20)]])
+def test_assign_checks_its_outputs(sizes):
+    labeller = Labeller(Anchors.of(16, [8], [1]), Config(), LabelOptions())
+    out = {name: np.zeros(shape, np.float32) for name, shape in labeller.shapes([(4, 4)]).items()}
+    with pytest.raises(ValueError, match=r"size|empty|too many"):
+        labeller.job(sizes, (64, 64), np.empty((0, 5)), np.empty((0, 4)), 0, out)
+
+
+@given(
+    st.one_of(
+        st.text("0123456789:;<PQ`o ", max_size=12).map(str.encode), st.just(b"5330>"), st.binary()
+    ),
+    *[st.tuples(*[st.sampled_from([0, 1, -1, 0.3, -7, 1e9])] * 6)] * 2,
+)
+def test_any_rle_and_warp_stay_inside_the_plane(code, forward, back):
+    planes = np.full((3, 6, 7), 9, np.float32)
+    try:
+        core.run([core.DrawMask([code], (5, 5), forward, back, planes[1], (5, 6))])
+    except ValueError:
+        assert np.all(planes == 9)
+    else:
+        assert np.all(planes[::2] == 9) and np.all((planes[1] >= 0) & (planes[1] < 1.001))
