@@ -70,7 +70,7 @@ def read_voc(
         paths = [
             xml for name in image_set.split("+") for xml in _listed(top, name, folders, findings)
         ]
-    if not paths:
+    if not paths and not findings.by_kind:
         raise DataError(f"{root} has no XML files{f' in {image_set}' * bool(image_set)}. Check it.")
     entries = []
     for xml in findings.progress(paths):

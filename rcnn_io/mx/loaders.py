@@ -194,7 +194,7 @@ class TestLoader(_Iterator):
 
     @property
     def provide_label(self) -> Any:
-        return [None] * len(self.slices) if self._recipe.options.per_device else []
+        return [None] * len(self.slices) if self._recipe.options.per_device else None
 
     @property
     def provide_label_single(self) -> Any:
