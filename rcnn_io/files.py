@@ -11,11 +11,13 @@ from typing import Any
 from PIL import Image
 
 from rcnn_io import limits
+from rcnn_io._native import core
 from rcnn_io.errors import DataError
 from rcnn_io.types import Size
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "JPEG2000")
 _ORIENTATION_TAG = 0x0112
+_SMALL_FILE = 2**24  # the native read holds a file twice for a moment
 
 
 def is_path(source: object) -> bool:
@@ -33,6 +35,8 @@ def read_bytes(source: Any, limit: int = limits.IMAGE_BYTES) -> bytes:
     try:
         if not is_path(source):
             return bytes(source.read_bytes())
+        if (data := core.read_file(os.fsencode(source), min(limit, _SMALL_FILE))) is not None:
+            return data
         with open(source, "rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
             if size > limit:

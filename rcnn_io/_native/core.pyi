@@ -67,3 +67,6 @@ def prepare_block(block: Array) -> None: ...
 def loans(block: Array) -> int: ...
 def lease(block: int, shape: Sequence[int], code: int, bits: int) -> int:
     """Takes and returns the address of a DLManagedTensor."""
+
+def read_file(path: bytes, limit: int) -> bytes | None:
+    """A regular file in one release of the GIL, where Python takes six. None if anything is amiss."""

@@ -89,3 +89,4 @@ cdef class Fill(Job):
 include "pixels.pxi"
 include "anchors.pxi"
 include "lease.pxi"
+include "read.pxi"

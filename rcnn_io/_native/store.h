@@ -53,5 +53,24 @@ static inline void stream_fill(float *to, float value, size_t count) {
     for (; done + 16 <= count; done += 16)
         for (size_t i = done; i < done + 16; i += 4) _mm_stream_ps(to + i, _mm_set1_ps(value));
 #endif
-    while (done < count) to[done++] = value;
+    for (size_t left = count - done; left; left--) to[count - left] = value;
 }
+
+/* Writes consecutive lines of any length as whole cache lines. A cache line that is only partly
+ * streamed has to be fetched from memory first. */
+typedef struct {
+    char *target, *buffer; /* the buffer has room for a line and a cache line */
+    size_t held;
+} Writer;
+
+static inline void *next_line(Writer *w) { return w->buffer + w->held; }
+
+static inline void write_line(Writer *w, size_t bytes) {
+    size_t total = w->held + bytes;
+    w->held = LESSER((uintptr_t)(w->target + total) % CACHE_LINE, total);
+    stream_copy(w->target, w->buffer, total - w->held);
+    memmove(w->buffer, w->buffer + total - w->held, w->held);
+    w->target += total - w->held;
+}
+
+static inline void finish_lines(Writer *w) { memcpy(w->target, w->buffer, w->held); }

@@ -7,6 +7,7 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from rcnn_io.pipeline.stats import Tally
 from rcnn_io.types import Array
 
 _MOST_SUBSTITUTES = 1000
+_PLANNED_AT_ONCE = 32  # images; planning one alone, on cold caches, costs several times as much
 _HELD_BY_THE_USER = 3  # Module.fit holds two batches, and the engine may still be reading a third
 
 
@@ -99,7 +101,8 @@ class Stream:
     def next(self) -> tuple[list[dict[str, Any]], list[Part], Origin]:
         """Each part's tensors and plan. A batch that fails is passed over; one that stalls is not."""
         start = perf_counter()
-        self._top_up()
+        if not self._window or self._pid != os.getpid():
+            self._top_up()
         if self.place.position >= self.schedule.batches:
             raise StopIteration
         batch, tallies = self._finish_head()
@@ -165,23 +168,22 @@ class Stream:
         self._check_open()
         if self._pid != os.getpid():  # threads do not survive a fork
             self._restart_pool()
-        start, window = perf_counter(), self._window
-        while len(window) < self._options.prefetch_count and (not window or window[-1].group):
-            epoch, position = window[-1].place if window else self.place
-            position += bool(window)
-            ended = position >= self.schedule.batches
-            window.append(self._plan(Place(epoch + ended, 0 if ended else position), Counter()))
-            self._launch_within_budget()
-        self._launch_within_budget()
+        start, options = perf_counter(), self._options
+        if len(self._window) < options.prefetch_count:
+            for _ in range(options.prefetch_count + _PLANNED_AT_ONCE // options.batch_size):
+                self._window.append(self._plan(self._next_unplanned(), Counter()))
+        nbytes = 0
+        for n, batch in enumerate(islice(self._window, options.prefetch_count)):
+            nbytes += batch.nbytes
+            if n and nbytes > options.prefetch_bytes:
+                break
+            self._launch(batch)
         self.tally.plan += perf_counter() - start
 
-    def _launch_within_budget(self) -> None:
-        """Only the window's last batch can be waiting for room. The first always has it."""
-        last = self._window[-1]
-        if not (last.group or last.error):
-            needed = sum(batch.nbytes for batch in self._window)
-            if len(self._window) == 1 or needed <= self._options.prefetch_bytes:
-                self._launch(last)
+    def _next_unplanned(self) -> Place:
+        epoch, position = self._window[-1].place if self._window else self.place
+        position += bool(self._window)
+        return Place(epoch, position) if position < self.schedule.batches else Place(epoch + 1, 0)
 
     def _plan(self, place: Place, attempts: Counter[int]) -> _Pending:
         batch = _Pending(place, attempts)
@@ -207,6 +209,8 @@ class Stream:
         raise DataError(f"{_MOST_SUBSTITUTES} records in a row were bad. Run `rcnn-io check`.")
 
     def _launch(self, batch: _Pending) -> None:
+        if batch.group or batch.error:
+            return
         fillers, batch.leases = [], []
         for part in batch.parts:
             leases = {key: self._memory.take(key, tensor) for key, tensor in part.tensors.items()}
@@ -220,8 +224,7 @@ class Stream:
     def _finish_head(self) -> tuple[_Pending, list[Tally]]:
         while True:
             batch = self._window[0]
-            if not (batch.group or batch.error):
-                self._launch(batch)
+            self._launch(batch)
             results = self._wait(batch.group) if batch.group else [batch.error]
             failed = {n: each for n, each in enumerate(results) if isinstance(each, BaseException)}
             if not failed:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 import numpy as np
 import simplejpeg
 from PIL import Image
@@ -23,16 +21,15 @@ def decode(
 
     A JPEG that is only needed at a small `scale` is decoded at 1/2, 1/4 or 1/8 of its size.
     """
-    stored = _jpeg_size(data)
-    turn = 1
-    if stored != size or exif == "upright":
-        turn = orientation_for(name, *files.size_and_orientation(data, name), size, exif)
-    if stored is not None:
-        files.check_pixels(name, *stored)
-        reduction = _reduction(stored, scale) if turn == 1 else 1
-        pixels = _decode_jpeg(data, name, stored, reduction)
-        if pixels is not None:
-            return _upright(pixels, turn), reduction
+    if exif != "upright":  # the usual case, in which the header need not be read twice
+        reduction = _reduction(size, scale)
+        if (pixels := _decode_jpeg(data, name, size, reduction)) is not None:
+            return pixels, reduction
+    stored, turn = files.size_and_orientation(data, name)
+    turn = orientation_for(name, stored, turn, size, exif)
+    reduction = _reduction(stored, scale) if turn == 1 else 1
+    if (pixels := _decode_jpeg(data, name, stored, reduction)) is not None:
+        return _upright(pixels, turn), reduction
     with files.open_image(data, name) as image:
         return _upright(_to_rgb(image), turn), 1
 
@@ -53,30 +50,30 @@ def orientation_for(name: str, stored: Size, turn: int, size: Size, exif: str) -
     )
 
 
-def _jpeg_size(data: bytes) -> Size | None:
-    """None for anything but the JPEGs that libjpeg-turbo's fast interface turns into RGB."""
-    if data.startswith(b"\xff\xd8"):
-        with suppress(ValueError, KeyError):
-            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-            if colours not in ("CMYK", "YCCK"):
-                return height, width
-    return None
-
-
 def _reduction(size: Size, scale: float) -> int:
-    fitting = (n for n in (8, 4, 2) if n * scale * _SMALLEST_REDUCTION <= 1 and min(size) >= 64)
-    return next(fitting, 1)
+    if scale < 1 and min(size) >= 64:
+        return next((n for n in (8, 4, 2) if n * scale * _SMALLEST_REDUCTION <= 1), 1)
+    return 1
 
 
 def _decode_jpeg(data: bytes, name: str, size: Size, reduction: int) -> Array | None:
-    """None if the file has a harmless oddity, such as stray bytes, that Pillow reads past."""
-    height, width = (-(-side // reduction) if reduction > 1 else 0 for side in size)
+    """None unless it is a JPEG of `size`, with none of the harmless oddities that Pillow reads past."""
+    if not data.startswith(b"\xff\xd8"):
+        return None
+    shape = -(-size[0] // reduction), -(-size[1] // reduction), 3
     try:
-        return np.asarray(simplejpeg.decode_jpeg(data, min_height=height, min_width=width))
-    except ValueError as error:
+        least = {}
+        if reduction > 1:
+            if simplejpeg.decode_jpeg_header(data)[:2] != size:
+                return None
+            least = {"min_height": shape[0], "min_width": shape[1]}
+        # A larger image does not fit the buffer, and is refused before it is decoded.
+        pixels: Array = simplejpeg.decode_jpeg(data, buffer=np.empty(shape, np.uint8), **least)
+    except (ValueError, KeyError) as error:
         if any(sign in str(error).lower() for sign in _DAMAGE):
             raise files.undecodable(name, f"it is truncated or damaged ({error})") from error
         return None
+    return pixels if pixels.shape == shape else None
 
 
 def _to_rgb(image: Image.Image) -> Array:

@@ -1,0 +1,97 @@
+/* The inner loops of resample.h. Each has a plain form, and an AVX2 form with the same result that
+ * does as many whole vectors as fit. */
+#pragma once
+#include <stdint.h>
+
+typedef struct {
+    const int16_t *above, *below;
+    int16_t above_weight, below_weight;
+} Rows;
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#define AVX2 __attribute__((target("avx2")))
+#define WITH_AVX2(call) (__builtin_cpu_supports("avx2") ? (call) : 0)
+#define LOAD(address) _mm256_loadu_si256((const __m256i *)(address))
+
+/* Eight bytes from each of offsets[0], [1] in the low half, and from [4], [5] in the high half. */
+AVX2 static inline __m256i four_pairs(const uint8_t *source, const int32_t *offsets) {
+#define PAIR(i) _mm256_broadcastq_epi64(_mm_loadl_epi64((const __m128i *)(source + offsets[i])))
+    return _mm256_blend_epi32(_mm256_blend_epi32(PAIR(0), PAIR(1), 0xcc),
+                              _mm256_blend_epi32(PAIR(4), PAIR(5), 0xcc), 0xf0);
+#undef PAIR
+}
+
+AVX2 static int blend_columns_avx2(const uint8_t *source, const int32_t *offsets,
+                                   const int16_t *weights, int16_t *out, int n) {
+    const __m256i by_channel = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 3, 8, 11, 1, 4, 9, 12, 2, 5, 10, 13, 0, 0, 0, 0));
+    const __m256i zero = _mm256_setzero_si256();
+    int x = 0;
+    for (; x + 8 <= n; x += 8) {
+        __m256i a = _mm256_shuffle_epi8(four_pairs(source, offsets + x), by_channel);
+        __m256i b = _mm256_shuffle_epi8(four_pairs(source, offsets + x + 2), by_channel);
+        __m256i red_green = _mm256_unpacklo_epi32(a, b), blue = _mm256_unpackhi_epi32(a, b);
+        __m256i pairs[3] = {_mm256_unpacklo_epi8(red_green, zero), _mm256_unpackhi_epi8(red_green, zero),
+                            _mm256_unpacklo_epi8(blue, zero)};
+        __m256i weight = LOAD(weights + 2 * x);
+        for (int c = 0; c < 3; c++) {
+            __m256i sums = _mm256_srai_epi32(_mm256_madd_epi16(pairs[c], weight), 4);
+            sums = _mm256_permute4x64_epi64(_mm256_packs_epi32(sums, sums), 0x08);
+            _mm_storeu_si128((__m128i *)(out + c * n + x), _mm256_castsi256_si128(sums));
+        }
+    }
+    return x;
+}
+
+AVX2 static inline __m256i blend_sixteen(Rows r, int x) {
+    __m256i above = _mm256_mulhi_epi16(LOAD(r.above + x), _mm256_set1_epi16(r.above_weight));
+    __m256i below = _mm256_mulhi_epi16(LOAD(r.below + x), _mm256_set1_epi16(r.below_weight));
+    return _mm256_srai_epi16(_mm256_add_epi16(_mm256_add_epi16(above, below), _mm256_set1_epi16(2)), 2);
+}
+
+AVX2 static int blend_to_floats_avx2(Rows r, float mean, float gain, float *out, int n) {
+    int x = 0;
+    for (; x + 16 <= n; x += 16) {
+        __m256i levels = blend_sixteen(r, x);
+        __m128i halves[2] = {_mm256_castsi256_si128(levels), _mm256_extracti128_si256(levels, 1)};
+        for (int h = 0; h < 2; h++)
+            _mm256_storeu_ps(out + x + 8 * h, (_mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(halves[h])) - mean) * gain);
+    }
+    return x;
+}
+
+AVX2 static int blend_to_bytes_avx2(Rows r, uint8_t *out, int n) {
+    int x = 0;
+    for (; x + 32 <= n; x += 32) {
+        __m256i bytes = _mm256_packus_epi16(blend_sixteen(r, x), blend_sixteen(r, x + 16));
+        _mm256_storeu_si256((__m256i *)(out + x), _mm256_permute4x64_epi64(bytes, 0xd8));
+    }
+    return x;
+}
+#else
+#define WITH_AVX2(call) 0
+#endif
+
+/* Column x mixes the two RGB pixels at offsets[x]. `out` is three planes of `n`. */
+static void blend_columns(const uint8_t *source, const int32_t *offsets, const int16_t *weights,
+                          int16_t *out, int n) {
+    for (int x = WITH_AVX2(blend_columns_avx2(source, offsets, weights, out, n)); x < n; x++)
+        for (int c = 0; c < 3; c++) {
+            const uint8_t *pixel = source + offsets[x] + c;
+            out[c * n + x] = (pixel[0] * weights[2 * x] + pixel[3] * weights[2 * x + 1]) >> 4;
+        }
+}
+
+static inline int blend_one(Rows r, int x) {
+    return ((r.above[x] * r.above_weight >> 16) + (r.below[x] * r.below_weight >> 16) + 2) >> 2;
+}
+
+static void blend_to_floats(Rows r, float mean, float gain, float *out, int n) {
+    for (int x = WITH_AVX2(blend_to_floats_avx2(r, mean, gain, out, n)); x < n; x++)
+        out[x] = (blend_one(r, x) - mean) * gain;
+}
+
+static void blend_to_bytes(Rows r, uint8_t *out, int n) {
+    for (int x = WITH_AVX2(blend_to_bytes_avx2(r, out, n)); x < n; x++) out[x] = blend_one(r, x);
+}
