@@ -89,8 +89,8 @@ class Config:
             raise ConfigError("rpn_batch_size (TRAIN.RPN_BATCH_SIZE) is 0. Use -1 for no sampling.")
         if self.rpn_negative_overlap > self.rpn_positive_overlap:
             raise ConfigError(
-                f"rpn_negative_overlap (TRAIN.RPN_NEGATIVE_OVERLAP) is {self.rpn_negative_overlap}, "
-                f"above the positive overlap of {self.rpn_positive_overlap}. Lower it."
+                f"rpn_negative_overlap (TRAIN.RPN_NEGATIVE_OVERLAP) is "
+                f"{self.rpn_negative_overlap}, above the positive overlap. Lower it."
             )
 
     @property
@@ -145,7 +145,9 @@ class _Loader(yaml.SafeLoader):
     """Also reads the tuples that `yaml.dump` writes."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)
+_Loader.add_constructor(
+    "tag:yaml.org,2002:python/tuple", _Loader.yaml_constructors["tag:yaml.org,2002:seq"]
+)
 
 
 def _look_up(tree: Mapping[str, Any], key: str) -> Any:

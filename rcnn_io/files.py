@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from rcnn_io import limits
 from rcnn_io._native import core
@@ -77,7 +77,7 @@ def open_image(data: bytes, name: str) -> Iterator[Image.Image]:
             yield image
     except DataError:
         raise
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         cause = "it is not in a known image format" if data else "it is empty"
         raise undecodable(name, cause) from error
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:

@@ -22,7 +22,7 @@ _NO_BOXES, _NO_CLASSES = np.empty((0, 4), np.float32), np.empty(0, np.int32)
 class Columns:
     """Record i owns rows starts[i] to starts[i + 1] of `boxes` and `classes`.
 
-    `rest` holds each record's other keys. Where it has a key that is also a column, the column wins.
+    `rest` holds each record's other keys. Where one of them is also a column, the column wins.
     """
 
     rest: list[Record]
@@ -95,8 +95,8 @@ class Roidb(Sequence[dict[str, Any]]):
         if isinstance(records, Roidb):
             classes, category_ids = classes or records.classes, category_ids or records.category_ids
         self._columns = columns_of(records)
-        self.classes = tuple(classes)
-        self.category_ids = tuple(category_ids)
+        self.classes: tuple[str, ...] = tuple(classes)
+        self.category_ids: tuple[int | str | None, ...] = tuple(category_ids)
 
     def __len__(self) -> int:
         return len(self._columns)

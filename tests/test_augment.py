@@ -18,8 +18,15 @@ from rcnn_io import (
     unpad,
 )
 
-GEOMETRY = [Flip(), Flip(vertical=True), Crop(), ScaleJitter((0.5, 2)), ScaleJitter((0.5, 2), (128, 128)),
-            Affine(0.3, 0), Affine(0.1, 40)]  # fmt: skip
+GEOMETRY = [
+    Flip(),
+    Flip(vertical=True),
+    Crop(),
+    ScaleJitter((0.5, 2)),
+    ScaleJitter((0.5, 2), (128, 128)),
+    Affine(0.3, 0),
+    Affine(0.1, 40),
+]
 BOXES = [[10, 10, 49, 39], [70, 20, 109, 79], [20, 55, 54, 84]]
 
 

@@ -158,7 +158,8 @@ def test_both_sides_of_a_fork_go_on(shapes_file):
     output = script(
         """
         import os, sys, zlib, rcnn_io
-        loader = rcnn_io.ArrayLoader(rcnn_io.load_coco(sys.argv[1]), shuffle=True, augment=[rcnn_io.Affine()])
+        roidb = rcnn_io.load_coco(sys.argv[1])
+        loader = rcnn_io.ArrayLoader(roidb, shuffle=True, augment=[rcnn_io.Affine()])
         next(loader)
         child = os.fork()
         os.write(1, b"%d " % sum(zlib.crc32(batch["data"]) for batch in loader))

@@ -33,19 +33,16 @@ def test_full_masks_are_pycocotools_mirrored_and_resized(coco):
     assert large > 600
 
 
-def test_box_masks_are_the_full_ones_cut_to_their_boxes(coco):
-    roidb, cfg, scores = (
-        append_flipped(rcnn_io.filter_roidb(coco[:12])),
-        Config(box_mask_size=56),
-        [],
-    )
-    for full, cut in zip(epoch(roidb, 1, cfg, masks="full"), epoch(roidb, 1, cfg, masks="box")):
-        for box, plane, found in zip(
-            full["gt_boxes"][0].astype(int), full["gt_masks"][0], cut["gt_masks"][0]
-        ):
-            expected = cv2.resize(plane[box[1] : box[3] + 1, box[0] : box[2] + 1], (56, 56))
-            scores.append(np.abs(found - expected).mean())
-    assert len(scores) > 100 and max(scores) < 0.04
+def test_box_masks_are_cut_to_their_boxes(coco):
+    roidb = append_flipped(rcnn_io.filter_roidb(coco[:12]))
+    for record, batch in zip(roidb, epoch(roidb, 1, Config(box_mask_size=56), masks="box")):
+        boxes, scale = batch["gt_boxes"][0], batch["im_info"][0, 2]
+        for box, plane, found in zip(boxes, resized_masks(record, 1), batch["gt_masks"][0]):
+            step = (box[2:4] - box[:2] + 1) / scale / 56
+            x, y = (box[:2] / scale + step * (np.arange(56)[:, None] + 0.5) - 0.5).T
+            grid = np.float32(np.meshgrid(x, y))
+            expected = cv2.remap(plane, *grid, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+            assert np.abs(found - expected).max() < 1 / 30  # OpenCV keeps 5 bits of a position
 
 
 def test_both_rle_forms_equal_the_polygons(coco):
@@ -120,7 +117,7 @@ def test_full_masks_that_cannot_fit_are_refused_before_allocation(shapes):
     crowd = {**shapes[0], "boxes": [[0, 0, 9, 9]] * 5000, "gt_classes": [1] * 5000}
     crowd["segmentation"] = [[[0, 0, 9, 0, 9, 9]]] * 5000
     with pytest.raises(ConfigError, match=r'record 24.*masks="box"'):
-        small_loader(shapes + [crowd], 2, Config(), masks="full")  # noqa: RUF005
+        small_loader(shapes + [crowd], 2, Config(), masks="full")
 
 
 @settings(max_examples=60)
@@ -133,7 +130,7 @@ def test_full_masks_that_cannot_fit_are_refused_before_allocation(shapes):
     pad_to=st.sampled_from([None, 64]),
 )
 def test_options_combine(coco, clip, masks, frames, strides, per_device, rows, pad_to):
-    """Whatever shares its batch, a sample is what it is alone, and its labels are its own boxes'."""
+    """Whatever shares its batch, a sample is what it is alone, with as many labels of each kind."""
     roidb = append_flipped(list(coco[:12]) + clip[:2] + clip[-2:])[rows]
     cfg = replace(SMALL, rpn_batch_size=-1, min_offset=1, max_offset=1)
     common = {"masks": masks, "frames": frames, "feat_strides": strides}

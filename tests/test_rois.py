@@ -104,8 +104,9 @@ def precision(path, roidb, cfg, kinds):
 def test_ground_truth_fed_back_scores_on_shapes(shapes, shapes_file, half):
     roidb = rcnn_io.append_flipped(shapes)[half]
     assert min(precision(shapes_file, roidb, Config(), ["bbox"])) > 0.99
-    # At the scale that shapes is trained at. docs/tensors.md says what an enlarged box cuts off.
-    assert min(precision(shapes_file, roidb, Config(scales=[(128, 192)]), ["bbox", "segm"])) > 0.99
+    # Unscaled, because an enlarged box cuts a sliver off its mask: see docs/tensors.md.
+    cfg = Config(scales=[(128, 192)], round_boxes=False)
+    assert min(precision(shapes_file, roidb, cfg, ["bbox", "segm"])) > 0.99
 
 
 def test_ground_truth_fed_back_scores_on_coco(coco, data):

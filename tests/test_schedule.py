@@ -1,6 +1,7 @@
 """Order, sharding and resume."""
 
 import json
+import zlib
 from collections import Counter
 from dataclasses import replace
 
@@ -136,16 +137,16 @@ def test_resume_continues_bit_for_bit_in_a_new_process(shapes, shapes_file):
         from rcnn_io import *
         loader = ArrayLoader(
             load_coco(sys.argv[1]), Config(scales=[(96, 160)], image_stride=32), 2, True, workers=1,
-            anchor_scales=(2, 4), aspect_grouping=True, masks="box", augment=[Flip(), Crop(), ColorJitter()],
+            anchor_scales=(2, 4), aspect_grouping=True, masks="box",
+            augment=[Flip(), Crop(), ColorJitter()],
         )
         loader.load_state_dict(json.loads(sys.argv[2]))
-        print([zlib.crc32(array) for batch in list(loader) + list(loader) for array in batch.values()])
+        rest = list(loader) + list(loader)
+        print([zlib.crc32(array) for batch in rest for array in batch.values()])
         """,
         shapes_file,
         state,
     )
-    import zlib
-
     assert json.loads(output) == [zlib.crc32(array) for batch in rest for array in batch.values()]
 
 

@@ -67,7 +67,8 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(shapes_file, tmp_path):
     tool("train.py", *flags, "--run", tmp_path / "whole")
     killed = (
         "import os, runs, train; save = runs.save_checkpoint;"
-        "runs.save_checkpoint = lambda *args: (save(*args), train.mx.nd.waitall(), os._exit(0)); train.main()"
+        "runs.save_checkpoint = lambda *args: (save(*args), train.mx.nd.waitall(), os._exit(0));"
+        "train.main()"
     )
     python("-c", killed, *flags, "--run", tmp_path / "broken", cwd=ROOT / "tools")
     assert json.loads((tmp_path / "broken/checkpoint.json").read_text())["step"] == 4

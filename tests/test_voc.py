@@ -59,7 +59,7 @@ def test_image_sets(data, tmp_path):
     for year in ("VOC2007", "VOC2012"):
         (tmp_path / year).symlink_to(data / "VOCdevkit/VOC2012")
     assert len(load_voc(tmp_path, "2007_trainval+2012_trainval")) == 100
-    with pytest.raises(DataError, match="Choose from.*2007_trainval"):
+    with pytest.raises(DataError, match=r"Choose from.*2007_trainval"):
         load_voc(tmp_path, "2007_tset")
     with pytest.warns(DataWarning, match="no XML"):
         (record,) = load_voc(data / "exports/datumaro/voc", "test")
@@ -92,13 +92,50 @@ def test_the_origin_and_a_zero(tmp_path):
     ("files", "image"),
     [
         ({"ANNOTATIONS/a.XML": xml(thing()), "jpegImages/A.PNG": None}, "jpegImages/A.PNG"),
-        ({"a.xml": xml(thing(), head="<filename>b.jpg</filename>"), "a.jpeg": None, "b.jpg": None}, "a.jpeg"),
-        ({"a.xml": xml(thing(), head="<filename>C:\\x\\b.jpg</filename><size><width>0</width></size>"), "b.png": None}, "b.png"),
-        ({"a.xml": xml(thing(), head="<filename>a.png</filename>"), "a.png": None, "a.jpg": None}, "a.png"),
-        ({"a.xml": xml(thing(" cat\r\n", (" 1.0", 2, 5, 6), "<difficult/>")).encode("utf-16"), "a.jpg": None, "._a.xml": "x"}, "a.jpg"),
-        ({"a.xml": xml(thing(more="<part><name>ear</name></part>")).replace("<annotation", '<annotation xmlns="urn:x"'), "a.jpg": None}, "a.jpg"),
+        (
+            {
+                "a.xml": xml(thing(), head="<filename>b.jpg</filename>"),
+                "a.jpeg": None,
+                "b.jpg": None,
+            },
+            "a.jpeg",
+        ),
+        (
+            {
+                "a.xml": xml(
+                    thing(), head="<filename>C:\\x\\b.jpg</filename><size><width>0</width></size>"
+                ),
+                "b.png": None,
+            },
+            "b.png",
+        ),
+        (
+            {
+                "a.xml": xml(thing(), head="<filename>a.png</filename>"),
+                "a.png": None,
+                "a.jpg": None,
+            },
+            "a.png",
+        ),
+        (
+            {
+                "a.xml": xml(thing(" cat\r\n", (" 1.0", 2, 5, 6), "<difficult/>")).encode("utf-16"),
+                "a.jpg": None,
+                "._a.xml": "x",
+            },
+            "a.jpg",
+        ),
+        (
+            {
+                "a.xml": xml(thing(more="<part><name>ear</name></part>")).replace(
+                    "<annotation", '<annotation xmlns="urn:x"'
+                ),
+                "a.jpg": None,
+            },
+            "a.jpg",
+        ),
     ],
-)  # fmt: skip
+)
 def test_files_as_people_keep_them(tmp_path, files, image):
     roidb = load_voc(write(tmp_path, files))
     assert roidb.classes[1:] == ("cat",) and len(roidb) == 1

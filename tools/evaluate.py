@@ -72,7 +72,7 @@ def detect(
 
 
 def ground_truth(args: argparse.Namespace, roidb: rcnn_io.Roidb) -> COCO:
-    """A COCO file as it is. Otherwise the roidb's boxes, with ignored ones as crowds of every class."""
+    """A COCO file as it is. Otherwise the roidb, with ignored boxes as crowds of every class."""
     path = (
         args.run / f"shapes-{args.image_set or 'test'}/instances.json"
         if args.data == "shapes"

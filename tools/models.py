@@ -61,7 +61,7 @@ class Detector:
         return levels[: len(self.strides)]
 
     def training(self) -> Symbol:
-        """Gives each loss for each image. `Module` divides the summed gradients by the batch size."""
+        """Each loss of each image. `Module` divides the summed gradients by the batch size."""
         features = self.features()
         scores, deltas, rois = self._rpn(features, 4 * self.rois)
         score, delta = rcnn_io.flatten_pyramid(scores, deltas)

@@ -70,7 +70,7 @@ def describe_detector(args: argparse.Namespace, roidb: rcnn_io.Roidb) -> Detecto
         scale=args.scale or ((128, 192) if args.data == "shapes" else (600, 1000)),
         width=args.width or (32 if tiny else 256),
         anchor_scales=args.anchor_scales
-        or (single_level if args.model == "faster" else [6 if tiny else 8]),
+        or (single_level if args.model == "faster" else [6.0 if tiny else 8.0]),
         rois=args.rois or (32 if tiny else 128),
         masks=args.masks if args.model == "mask" else None,
     )
@@ -166,8 +166,8 @@ def main() -> None:
                 loader.stats()["wait_share"],
             )
             log.info(
-                f"step {step}/{steps}  {losses}  {pace:.2f} s/step, {pace * (steps - step) / 60:.1f} "
-                f"min left, waiting for data {waiting:.1%}"
+                f"step {step}/{steps}  {losses}  {pace:.2f} s/step, "
+                f"{pace * (steps - step) / 60:.1f} min left, waiting for data {waiting:.1%}"
             )
         if step % args.save_every == 0 or step == steps:
             place = loader.state_dict(after=param.locals["data_batch"])

@@ -22,23 +22,44 @@ AVX2 static inline __m256i four_pairs(const uint8_t *source, const int32_t *offs
 #undef PAIR
 }
 
-AVX2 static int blend_columns_avx2(const uint8_t *source, const int32_t *offsets,
-                                   const int16_t *weights, int16_t *out, int n) {
-    const __m256i by_channel = _mm256_broadcastsi128_si256(
+/* Eight columns, as one vector of 32-bit sums for each channel. */
+AVX2 static inline void mix_eight(const uint8_t *source, const int32_t *offsets, const int16_t *weights,
+                                  __m256i *sums) {
+    const __m256i zero = _mm256_setzero_si256(), by_channel = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 3, 8, 11, 1, 4, 9, 12, 2, 5, 10, 13, 0, 0, 0, 0));
-    const __m256i zero = _mm256_setzero_si256();
-    int x = 0;
-    for (; x + 8 <= n; x += 8) {
-        __m256i a = _mm256_shuffle_epi8(four_pairs(source, offsets + x), by_channel);
-        __m256i b = _mm256_shuffle_epi8(four_pairs(source, offsets + x + 2), by_channel);
-        __m256i red_green = _mm256_unpacklo_epi32(a, b), blue = _mm256_unpackhi_epi32(a, b);
-        __m256i pairs[3] = {_mm256_unpacklo_epi8(red_green, zero), _mm256_unpackhi_epi8(red_green, zero),
-                            _mm256_unpacklo_epi8(blue, zero)};
-        __m256i weight = LOAD(weights + 2 * x);
+    __m256i a = _mm256_shuffle_epi8(four_pairs(source, offsets), by_channel);
+    __m256i b = _mm256_shuffle_epi8(four_pairs(source, offsets + 2), by_channel);
+    __m256i red_green = _mm256_unpacklo_epi32(a, b), blue = _mm256_unpackhi_epi32(a, b);
+    sums[0] = _mm256_madd_epi16(_mm256_unpacklo_epi8(red_green, zero), LOAD(weights));
+    sums[1] = _mm256_madd_epi16(_mm256_unpackhi_epi8(red_green, zero), LOAD(weights));
+    sums[2] = _mm256_madd_epi16(_mm256_unpacklo_epi8(blue, zero), LOAD(weights));
+}
+
+/* The same where each four columns draw on sixteen consecutive bytes, as they do in an enlargement. */
+AVX2 static inline void mix_eight_close(const uint8_t *source, const int32_t *offsets,
+                                        const int16_t *weights, int lowest, __m256i *sums) {
+    __m256i bytes = _mm256_loadu2_m128i((const __m128i *)(source + offsets[4 + lowest]),
+                                        (const __m128i *)(source + offsets[lowest]));
+    __m256i at = LOAD(offsets);
+    at = _mm256_sub_epi32(at, lowest ? _mm256_shuffle_epi32(at, 0xff) : _mm256_shuffle_epi32(at, 0));
+    at = _mm256_or_si256(at, _mm256_slli_epi32(at, 16));
+    for (int c = 0; c < 3; c++) { /* bytes c and c + 3 of each column; 0x80 picks a zero */
+        __m256i picks = _mm256_add_epi8(at, _mm256_set1_epi32(0x80038000 + c * 0x10001));
+        sums[c] = _mm256_madd_epi16(_mm256_shuffle_epi8(bytes, picks), LOAD(weights));
+    }
+}
+
+AVX2 static int blend_columns_avx2(const uint8_t *source, const int32_t *offsets,
+                                   const int16_t *weights, int close, int16_t *out, int n) {
+    int x = 0, lowest = offsets[0] > offsets[n - 1] ? 3 : 0;
+    for (; x + 16 <= n; x += 16) {
+        __m256i sums[2][3];
+        for (int h = 0, at = x; h < 2; h++, at += 8)
+            if (close) mix_eight_close(source, offsets + at, weights + 2 * at, lowest, sums[h]);
+            else mix_eight(source, offsets + at, weights + 2 * at, sums[h]);
         for (int c = 0; c < 3; c++) {
-            __m256i sums = _mm256_srai_epi32(_mm256_madd_epi16(pairs[c], weight), 4);
-            sums = _mm256_permute4x64_epi64(_mm256_packs_epi32(sums, sums), 0x08);
-            _mm_storeu_si128((__m128i *)(out + c * n + x), _mm256_castsi256_si128(sums));
+            __m256i both = _mm256_packs_epi32(_mm256_srai_epi32(sums[0][c], 4), _mm256_srai_epi32(sums[1][c], 4));
+            _mm256_storeu_si256((__m256i *)(out + c * n + x), _mm256_permute4x64_epi64(both, 0xd8));
         }
     }
     return x;
@@ -50,13 +71,14 @@ AVX2 static inline __m256i blend_sixteen(Rows r, int x) {
     return _mm256_srai_epi16(_mm256_add_epi16(_mm256_add_epi16(above, below), _mm256_set1_epi16(2)), 2);
 }
 
-AVX2 static int blend_to_floats_avx2(Rows r, float mean, float gain, float *out, int n) {
+/* Straight to memory, a cache line at a time. `out` must start one. */
+AVX2 static int stream_floats_avx2(Rows r, float mean, float gain, float *out, int n) {
     int x = 0;
     for (; x + 16 <= n; x += 16) {
         __m256i levels = blend_sixteen(r, x);
         __m128i halves[2] = {_mm256_castsi256_si128(levels), _mm256_extracti128_si256(levels, 1)};
         for (int h = 0; h < 2; h++)
-            _mm256_storeu_ps(out + x + 8 * h, (_mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(halves[h])) - mean) * gain);
+            _mm256_stream_ps(out + x + 8 * h, (_mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(halves[h])) - mean) * gain);
     }
     return x;
 }
@@ -73,14 +95,19 @@ AVX2 static int blend_to_bytes_avx2(Rows r, uint8_t *out, int n) {
 #define WITH_AVX2(call) 0
 #endif
 
-/* Column x mixes the two RGB pixels at offsets[x]. `out` is three planes of `n`. */
+/* Column x mixes the two RGB pixels at offsets[x]. `out` is three planes of `n`. `close` says that
+ * the offsets of any four columns in a row are in order and at most 10 apart. */
 static void blend_columns(const uint8_t *source, const int32_t *offsets, const int16_t *weights,
-                          int16_t *out, int n) {
-    for (int x = WITH_AVX2(blend_columns_avx2(source, offsets, weights, out, n)); x < n; x++)
+                          int close, int16_t *out, int n) {
+    for (int x = WITH_AVX2(blend_columns_avx2(source, offsets, weights, close, out, n)); x < n; x++)
         for (int c = 0; c < 3; c++) {
             const uint8_t *pixel = source + offsets[x] + c;
             out[c * n + x] = (pixel[0] * weights[2 * x] + pixel[3] * weights[2 * x + 1]) >> 4;
         }
+}
+
+static inline Rows from_column(Rows r, int x) {
+    return (Rows){r.above + x, r.below + x, r.above_weight, r.below_weight};
 }
 
 static inline int blend_one(Rows r, int x) {
@@ -88,8 +115,7 @@ static inline int blend_one(Rows r, int x) {
 }
 
 static void blend_to_floats(Rows r, float mean, float gain, float *out, int n) {
-    for (int x = WITH_AVX2(blend_to_floats_avx2(r, mean, gain, out, n)); x < n; x++)
-        out[x] = (blend_one(r, x) - mean) * gain;
+    for (int x = 0; x < n; x++) out[x] = (blend_one(r, x) - mean) * gain;
 }
 
 static void blend_to_bytes(Rows r, uint8_t *out, int n) {

@@ -63,10 +63,19 @@ def best_overlaps(
 ) -> None:
     """Raises each `best` to its box's best IoU on the grid over an image of its `sizes` row."""
 
-def prepare_block(block: Array) -> None: ...
-def loans(block: Array) -> int: ...
-def lease(block: int, shape: Sequence[int], code: int, bits: int) -> int:
-    """Takes and returns the address of a DLManagedTensor."""
+class Lender:
+    """Lends out the memory of an NDArray, which must outlive it. See lease.h.
+
+    Takes the addresses of the NDArray, of MXNDArrayToDLPack and of MXNDArrayFromDLPackEx.
+    """
+
+    def __init__(self, array: int, export: int, adopt: int) -> None: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def loans(self) -> int: ...
+    def lend(self, shape: Sequence[int], code: int, bits: int) -> int:
+        """The handle of a new NDArray."""
 
 def read_file(path: bytes, limit: int) -> bytes | None:
-    """A regular file in one release of the GIL, where Python takes six. None if anything is amiss."""
+    """A regular file in one release of the GIL, where Python takes six. None on any trouble."""

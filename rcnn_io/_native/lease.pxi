@@ -1,9 +1,11 @@
 cdef extern from "lease.h" nogil:
     enum: MOST_AXES
     ctypedef struct Managed:
+        void *data
         int32_t ndim
         uint8_t bits
         int64_t *shape
+        void (*deleter)(Managed *) noexcept nogil
     int32_t loans_of(const void *block)
     Managed *start_lease(Managed *block, const int64_t *shape, int ndim, int code, int bits)
 
@@ -14,39 +16,65 @@ cdef extern from *:
     #ifndef MADV_HUGEPAGE
     #define MADV_HUGEPAGE MADV_NORMAL
     #endif
+    typedef int (*Export)(void *array, Managed **out);
+    typedef int (*Import)(Managed *tensor, _Bool transient, void **out);
     """
     enum: MADV_HUGEPAGE
     int madvise(void *start, size_t length, int advice)
+    ctypedef int (*Export)(void *array, Managed **out) noexcept
+    ctypedef int (*Import)(Managed *tensor, bint transient, void **out) noexcept
 
 
 BLOCK_HEADER = CACHE_LINE
 
 
-def prepare_block(uint8_t[::1] block not None):
-    require(block.shape[0] >= CACHE_LINE, "the block has no room for its header")
-    block[:CACHE_LINE] = 0
-    cdef uintptr_t start = <uintptr_t>&block[0], skipped = -start % 4096
-    if block.shape[0] >= 2**22:  # a hint: first touches cost half as much on huge pages
-        madvise(<void *>(start + skipped), block.shape[0] - skipped, MADV_HUGEPAGE)
+cdef class Lender:
+    cdef Export export
+    cdef Import adopt
+    cdef Managed *whole
+    cdef void *array
+    cdef size_t size
 
+    def __cinit__(self, uintptr_t array, uintptr_t export, uintptr_t adopt):
+        require(array and export and adopt, "an address is null")
+        self.array, self.export, self.adopt = <void *>array, <Export>export, <Import>adopt
+        require(self.export(self.array, &self.whole) == 0, "the array has no DLPack form")
+        require(self.whole.ndim == 1, "a block has one axis")
+        self.size = self.whole.shape[0] * (self.whole.bits // 8)
+        require(self.size >= CACHE_LINE, "the block has no room for its header")
+        (<int32_t *>self.whole.data)[0] = 0
+        cdef uintptr_t start = <uintptr_t>self.whole.data, skipped = -start % 4096
+        if self.size >= 2**22:  # a hint: first touches cost half as much on huge pages
+            madvise(<void *>(start + skipped), self.size - skipped, MADV_HUGEPAGE)
 
-def loans(const uint8_t[::1] block not None):
-    require(block.shape[0] >= CACHE_LINE, "the block has no room for its header")
-    return loans_of(&block[0])
+    def __dealloc__(self):
+        if self.whole != NULL:
+            self.whole.deleter(self.whole)
 
+    @property
+    def address(self):
+        return <uintptr_t>self.whole.data + CACHE_LINE
 
-def lease(uintptr_t block, shape, int code, int bits):
-    cdef Managed *whole = <Managed *>block
-    cdef int64_t axes[MOST_AXES]
-    cdef int ndim = len(shape)
-    cdef double size = bits / 8
-    require(0 < ndim <= MOST_AXES and bits > 0 and whole != NULL and whole.ndim == 1, "wrong shape")
-    for i in range(ndim):
-        axes[i] = shape[i]
-        require(axes[i] > 0, "an axis is empty")
-        size *= axes[i]
-    require(size + CACHE_LINE <= whole.shape[0] * (whole.bits // 8), "the block is too small")
-    cdef Managed *tensor = start_lease(whole, axes, ndim, code, bits)
-    if tensor == NULL:
-        raise MemoryError
-    return <uintptr_t>tensor
+    @property
+    def loans(self):
+        return loans_of(self.whole.data)
+
+    def lend(self, shape, int code, int bits):
+        cdef int64_t axes[MOST_AXES]
+        cdef int ndim = len(shape)
+        cdef double size = bits / 8
+        cdef Managed *block
+        cdef void *handle
+        require(0 < ndim <= MOST_AXES and bits > 0, "wrong shape")
+        for i in range(ndim):
+            axes[i] = shape[i]
+            require(axes[i] > 0, "an axis is empty")
+            size *= axes[i]
+        require(size + CACHE_LINE <= self.size, "the block is too small")
+        require(self.export(self.array, &block) == 0, "the array has no DLPack form")
+        cdef Managed *tensor = start_lease(block, axes, ndim, code, bits)
+        if tensor == NULL:
+            block.deleter(block)
+            raise MemoryError
+        require(self.adopt(tensor, False, &handle) == 0, "the loan was refused")
+        return <uintptr_t>handle

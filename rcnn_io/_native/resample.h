@@ -42,7 +42,7 @@ typedef struct {
     int16_t *weights;  /* per column: their two weights */
     uint8_t *source;   /* one source row, with room to read past its end */
     int16_t *rows[2];  /* the last two source rows at the output's width, plane by plane */
-    int cached[2];
+    int cached[2], close;
     Writer planes[3];
 } Scratch;
 
@@ -52,10 +52,26 @@ static const int16_t *widened_row(const Resampling *job, Scratch *s, int y) {
     if (s->cached[slot] != y) {
         size_t bytes = (size_t)job->x.source * 3;
         memcpy(s->source, job->pixels + y * bytes, bytes);
-        blend_columns(s->source, s->offsets, s->weights, s->rows[slot], job->x.image);
+        blend_columns(s->source, s->offsets, s->weights, s->close, s->rows[slot], job->x.image);
         s->cached[slot] = y;
     }
     return s->rows[slot];
+}
+
+static void write_floats(Writer *w, Rows rows, float mean, float gain, int image, int padded, int canvas) {
+    /* Finish the cache line that is open, stream whole ones, then buffer the rest. */
+    int done = bytes_to_line(w->target + w->held, image * sizeof(float)) / sizeof(float);
+    blend_to_floats(rows, mean, gain, next_line(w), done);
+    write_line(w, done * sizeof(float));
+    if ((uintptr_t)w->target % CACHE_LINE == 0 && !w->held) {
+        int streamed = WITH_AVX2(stream_floats_avx2(from_column(rows, done), mean, gain, (float *)w->target, image - done));
+        w->target += streamed * sizeof(float), done += streamed;
+    }
+    float *line = next_line(w);
+    blend_to_floats(from_column(rows, done), mean, gain, line, image - done);
+    for (int x = image; x < padded; x++) line[x - done] = (0 - mean) * gain;
+    memset(line + padded - done, 0, (canvas - padded) * sizeof(float));
+    write_line(w, (canvas - done) * sizeof(float));
 }
 
 static void write_row(const Resampling *job, Scratch *s, int y) {
@@ -72,11 +88,7 @@ static void write_row(const Resampling *job, Scratch *s, int y) {
             memset(line + image, 0, job->x.canvas - image);
             write_line(s->planes + p, job->x.canvas);
         } else {
-            float *line = next_line(s->planes + p), black = (0 - job->mean[p]) * job->gain[p];
-            blend_to_floats(rows, job->mean[p], job->gain[p], line, image);
-            for (int x = image; x < padded; x++) line[x] = black;
-            memset(line + padded, 0, (job->x.canvas - padded) * sizeof(float));
-            write_line(s->planes + p, job->x.canvas * sizeof(float));
+            write_floats(s->planes + p, rows, job->mean[p], job->gain[p], image, padded, job->x.canvas);
         }
     }
 }
@@ -85,8 +97,8 @@ static int resample(const Resampling *job) {
     size_t n = job->x.image, line = job->x.canvas * (job->as_bytes ? 1 : sizeof(float));
     size_t buffer = line + CACHE_LINE;
     char *buffers = malloc(3 * buffer);
-    Scratch s = {malloc(4 * n), malloc(4 * n), calloc((size_t)job->x.source + 3, 3),
-                 {malloc(6 * n), malloc(6 * n)}, {-1, -1}};
+    Scratch s = {malloc(4 * n), malloc(4 * n), calloc((size_t)job->x.source + 6, 3),
+                 {malloc(6 * n), malloc(6 * n)}, {-1, -1}, 1};
     int status = buffers && s.offsets && s.weights && s.source && s.rows[0] && s.rows[1] ? DONE : NO_MEMORY;
     if (status == DONE) {
         for (int x = 0; x < job->x.image; x++) {
@@ -95,6 +107,7 @@ static int resample(const Resampling *job) {
             s.offsets[x] = 3 * LESSER(t.first, t.second);
             s.weights[2 * x] = t.first_weight + t.second_weight - right;
             s.weights[2 * x + 1] = right;
+            s.close &= x < 3 || abs(s.offsets[x] - s.offsets[x - 3]) <= 10;
         }
         for (int p = 0; p < job->planes; p++)
             s.planes[p] = (Writer){(char *)job->out + p * line * job->y.canvas, buffers + p * buffer, 0};

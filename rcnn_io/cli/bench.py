@@ -103,9 +103,9 @@ def print_table(rows: list[dict[str, Any]]) -> None:
 
 def _round(case: Case, loader: Any, roidb: Roidb) -> dict[str, float]:
     with _busy_thread(case.busy == "thread"):
-        _epoch(case, loader)  # uses up what was prefetched while others were being timed
+        epoch(case, loader)  # uses up what was prefetched while others were being timed
         start, cpu = time.perf_counter(), time.process_time()
-        batches = _epoch(case, loader)
+        batches = epoch(case, loader)
         seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
     while not loader._stream.is_ready(everything=True):
         time.sleep(0.005)
@@ -113,12 +113,12 @@ def _round(case: Case, loader: Any, roidb: Roidb) -> dict[str, float]:
     return {
         "ms": 1000 * seconds / images,
         "cpu_ms": 1000 * cpu / images,
-        "bare_ms": 1000 * _bare_pass(case, roidb, batches) / images,
+        "bare_ms": 1000 * bare_pass(case, roidb, batches) / images,
         "megabytes": sum(nbytes for _, nbytes in batches) / images / 1e6,
     }
 
 
-def _epoch(case: Case, loader: Any) -> list[tuple[list[int], int]]:
+def epoch(case: Case, loader: Any) -> list[tuple[list[int], int]]:
     """Each batch's rows and bytes."""
     batches = []
     for batch in loader:
@@ -132,7 +132,7 @@ def _epoch(case: Case, loader: Any) -> list[tuple[list[int], int]]:
     ]
 
 
-def _bare_pass(case: Case, roidb: Roidb, batches: list[tuple[list[int], int]]) -> float:
+def bare_pass(case: Case, roidb: Roidb, batches: list[tuple[list[int], int]]) -> float:
     sides, paths = WORKLOADS[case.workload].cfg.scales[0], [record["image"] for record in roidb]
     memory = np.ones(max(nbytes for _, nbytes in batches), np.uint8)
     start = time.perf_counter()

@@ -90,7 +90,8 @@ def print_report(report: dict[str, Any]) -> None:
             terminal.say(f"  and {len(items) - _SHOWN} more; --json lists all")
         terminal.say(f"  Fix: {group['fix']}")
     terminal.say(
-        f"{report['records']} records, {report['boxes']} boxes, {'with' if report['masks'] else 'no'} "
+        f"{report['records']} records, {report['boxes']} boxes, "
+        f"{'with' if report['masks'] else 'no'} "
         f"masks: {report['errors']} errors, {report['warnings']} warnings",
         "bold",
     )

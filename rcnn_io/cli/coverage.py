@@ -128,7 +128,8 @@ def print_report(report: dict[str, Any]) -> None:
     for title, part in (("Now", now), ("Suggested", then)):
         scales, ratios = (", ".join(f"{v:g}" for v in part[key]) for key in ("scales", "ratios"))
         terminal.say(
-            f"{title}: anchor_scales=[{scales}], anchor_ratios=[{ratios}]: {part['all']['matched']:.1%} matched"
+            f"{title}: anchor_scales=[{scales}], anchor_ratios=[{ratios}]: "
+            f"{part['all']['matched']:.1%} matched"
         )
 
 

@@ -12,10 +12,10 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from rcnn_io.cli.terminal import printable
-from rcnn_io.types import Array, Size
+from rcnn_io.types import Array, Shape
 
 
-def panels(rows: int, columns: int, size: Size) -> tuple[Figure, list[Axes]]:
+def panels(rows: int, columns: int, size: Shape) -> tuple[Figure, list[Axes]]:
     """A grid for images of about `size`."""
     height = min(5 * size[0] / size[1], 7)
     figure = Figure((5 * columns, (height + 0.5) * rows), layout="constrained")

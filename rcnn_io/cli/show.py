@@ -54,7 +54,8 @@ def _show(roidb: Roidb, row: int, cfg: Config, anchors: Anchors, folder: Path) -
             draw.boxes(
                 axes, boxes, colour, 1 if label else 0.3, label=legend, alpha=1 if label else 0.5
             )
-            axes.scatter(*box_ops.centres(boxes).T, s=5, c=colour)
+            x, y = box_ops.centres(boxes).T
+            axes.scatter(x, y, s=5, c=colour)
         axes.legend(fontsize=7, loc="lower right")
     folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(path := folder / f"{row:06d}.png")

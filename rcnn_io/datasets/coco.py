@@ -82,7 +82,8 @@ def read_coco(
 ) -> Roidb:
     file = _parse(path)
     annotations = file.annotations or []
-    records, sizes, rows = [], [], []
+    records: list[dict[str, Any]] = []
+    sizes, rows = [], []
     for image, source in zip(file.images, _image_paths(Path(path), folder, file.images)):
         size = assemble.size_of(source, image.height or 0, image.width or 0, findings)
         rows.append(len(records) if size else -1)

@@ -83,8 +83,9 @@ class Findings:
         for kind, found in self.by_kind.items():
             if kind.is_error and on_error == "raise":
                 raise DataError(
-                    f"{str(found[0]).rstrip('.')}. {source} has {len(found)} of these: {kind.title}. "
-                    f"{kind.fix} on_error='skip' leaves them out, and `rcnn-io check` lists them."
+                    f"{str(found[0]).rstrip('.')}. {source} has {len(found)} of these: "
+                    f"{kind.title}. {kind.fix} `rcnn-io check` lists them, and on_error='skip' "
+                    "(--skip-bad) leaves them out."
                 )
         counts = [
             f"{len(found)} × {kind.title}{', left out' * kind.is_error} (first: {found[0]})"

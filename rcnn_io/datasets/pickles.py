@@ -75,7 +75,8 @@ def read_pickle(
             raise pickle.UnpicklingError("it does not hold a list of dicts")
     except Exception as error:  # a damaged pickle can raise anything
         raise DataError(
-            f"{path} is not a roidb of plain data and NumPy arrays: {error or type(error).__name__}. "
+            f"{path} is not a roidb of plain data and NumPy arrays: "
+            f"{str(error) or type(error).__name__}. "
             "Save it again with only those, or load the annotations that it was made from."
         ) from error
     records = [dict(record) for record in records]

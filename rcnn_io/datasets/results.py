@@ -72,11 +72,14 @@ def _paste(mask: Array, edges: Array, height: int, width: int) -> Array:
     if left < right and top < bottom:
         step = mask.shape[::-1] / (edges[2:] - edges[:2])
         start = (np.array([left, top]) + 0.5 - edges[:2]) * step - 0.5
-        plane[top:bottom, left:right] = 0.5 <= cv2.warpAffine(
-            mask,
-            np.column_stack([np.diag(step), start]),
-            (right - left, bottom - top),
-            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-            borderMode=cv2.BORDER_REPLICATE,
+        plane[top:bottom, left:right] = (
+            cv2.warpAffine(
+                mask,
+                np.column_stack([np.diag(step), start]),
+                (right - left, bottom - top),
+                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                borderMode=cv2.BORDER_REPLICATE,
+            )
+            >= 0.5
         )
     return plane

@@ -82,8 +82,8 @@ def read_voc(
             places = [Path(images).absolute() / inner, Path(images).absolute()]
         candidates = folders.images(places, xml.stem, annotation.file_name)
         if len(candidates) > 1:
-            names = " or ".join(path.name for path in candidates)
-            findings.add(Kind.UNREADABLE, xml, f"its image may be {names}. Name it in <filename>.")
+            either = " or ".join(path.name for path in candidates)
+            findings.add(Kind.UNREADABLE, xml, f"its image may be {either}. Name it in <filename>.")
             continue
         usual = next((place for place in places[images is None :] if place.is_dir()), places[0])
         image = candidates[0] if candidates else usual / f"{xml.stem}.jpg"
@@ -186,5 +186,6 @@ def _find_list(top: Path, name: str, folders: _Folders) -> tuple[Path, Path]:
         if "_" not in path.stem
     }
     raise DataError(
-        f"{top} has no image set {name!r}. Choose from {sorted(known)}, or leave it out to load all."
+        f"{top} has no image set {name!r}. Choose from {sorted(known)}, "
+        "or leave it out to load all."
     )

@@ -1,4 +1,4 @@
-"""Symbols that turn `dtype="uint8"` and `sparse_labels=True` into the dense tensors, on the device."""
+"""Turning `dtype="uint8"` and `sparse_labels=True` into the dense tensors on the device."""
 
 from __future__ import annotations
 

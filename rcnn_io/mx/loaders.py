@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import fields
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import mxnet as mx
@@ -40,7 +40,7 @@ class _Iterator(Loader[Any], mx.io.DataIter):  # type: ignore[misc]
         self._current: Any = None
 
     def _describe(self, name: str, shape: Shape, dtype: str) -> mx.io.DataDesc:
-        return mx.io.DataDesc(name, shape, np.dtype(dtype).type)
+        return _description(name, shape, dtype)
 
     def _deliver(self, tensors: list[dict[str, Any]], origin: Origin) -> Any:
         def pick(keys: list[str]) -> list[Any]:
@@ -132,7 +132,7 @@ class AnchorLoader(_TrainingIterator):
 
 
 class PyramidAnchorIterator(_TrainingIterator):
-    """`AnchorLoader` for an FPN. `feat_sym` is a list, or a grouped symbol, in the strides' order."""
+    """`AnchorLoader` for an FPN. `feat_sym` is a list or a group, in the strides' order."""
 
     def __init__(
         self,
@@ -205,6 +205,11 @@ class TestLoader(_Iterator):
         if self._recipe.options.per_device:
             return [batch.im_info[rows] for rows in self.slices], batch
         return batch
+
+
+@lru_cache(maxsize=1024)
+def _description(name: str, shape: Shape, dtype: str) -> mx.io.DataDesc:
+    return mx.io.DataDesc(name, shape, np.dtype(dtype).type)
 
 
 def _contexts(ctx: Any) -> list[mx.Context]:

@@ -7,47 +7,32 @@ which deadlocks a fork. A loan here ends in native code (_native/lease.h).
 from __future__ import annotations
 
 import ctypes
-from typing import Any
 
 import mxnet as mx
 import numpy as np
-from mxnet.base import _LIB, check_call
+from mxnet.base import _LIB
 
 from rcnn_io._native import core
 from rcnn_io.pipeline.memory import Block
 from rcnn_io.types import Array
 
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2}
-
-
-def _function(name: str, *arguments: Any) -> Any:
-    """A C function that gives one pointer. It never blocks, so it keeps the GIL."""
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_int, *arguments, ctypes.POINTER(ctypes.c_void_p))
-    function = prototype((name, _LIB))
-
-    def call(*values: Any) -> ctypes.c_void_p:
-        result = ctypes.c_void_p()
-        check_call(function(*values, result))
-        return result
-
-    return call
-
-
-_get_data = _function("MXNDArrayGetData", ctypes.c_void_p)
-_to_dlpack = _function("MXNDArrayToDLPack", ctypes.c_void_p)
-_from_dlpack = _function("MXNDArrayFromDLPackEx", ctypes.c_void_p, ctypes.c_bool)
+_TO_DLPACK, _FROM_DLPACK = (
+    ctypes.cast(function, ctypes.c_void_p).value or 0
+    for function in (_LIB.MXNDArrayToDLPack, _LIB.MXNDArrayFromDLPackEx)
+)
 
 
 class _Bytes:
     """Shows an NDArray to NumPy, and keeps it alive for as long as NumPy needs it."""
 
-    def __init__(self, array: mx.nd.NDArray) -> None:
+    def __init__(self, array: mx.nd.NDArray, address: int, nbytes: int) -> None:
         self._array = array
         self.__array_interface__ = {
             "version": 3,
-            "shape": (4 * array.shape[0],),
+            "shape": (nbytes,),
             "typestr": "|u1",
-            "data": (_get_data(array.handle).value, False),
+            "data": (address, False),
         }
 
 
@@ -56,20 +41,18 @@ class NDBlock(Block):
 
     def __init__(self, ctx: mx.Context, nbytes: int) -> None:
         self._whole = mx.nd.empty((-(-(core.BLOCK_HEADER + nbytes) // 4),), ctx, "float32")
-        self._with_header = np.asarray(_Bytes(self._whole))
-        core.prepare_block(self._with_header)
+        self._lender = core.Lender(self._whole.handle.value, _TO_DLPACK, _FROM_DLPACK)
         super().__init__(nbytes)
 
     def _allocate(self, nbytes: int) -> Array:
-        return self._with_header[core.BLOCK_HEADER :][:nbytes]
+        return np.asarray(_Bytes(self._whole, self._lender.address, nbytes))
 
     def busy(self) -> bool:
-        return super().busy() or core.loans(self._with_header) > 0
+        return self._lender.loans > 0 or super().busy()
 
     def export(self, view: Array) -> mx.nd.NDArray:
-        whole = _to_dlpack(self._whole.handle).value
-        tensor = core.lease(whole, view.shape, _DLPACK_CODES[view.dtype.kind], 8 * view.itemsize)
-        return mx.nd.NDArray(_from_dlpack(tensor, False))
+        handle = self._lender.lend(view.shape, _DLPACK_CODES[view.dtype.kind], 8 * view.itemsize)
+        return mx.nd.NDArray(ctypes.c_void_p(handle))
 
 
 def host_context(contexts: list[mx.Context]) -> mx.Context:

@@ -28,7 +28,7 @@ class SymbolSizes:
             _, shapes, _ = self._symbol.infer_shape_partial(**known)
         except mx.MXNetError as error:
             raise ConfigError(
-                f"feat_sym cannot take an input of {size}. If it adds maps of different levels, set "
+                f"feat_sym cannot take an input of {size}. If it adds maps of two levels, set "
                 f"IMAGE_STRIDE or pad_to to its largest stride. MXNet says: {error}"
             ) from error
         if not all(shape and len(shape) == 4 and min(shape[2:]) > 0 for shape in shapes):

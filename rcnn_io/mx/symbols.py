@@ -19,7 +19,7 @@ from rcnn_io.targets.rois import RoiConfig
 
 
 def flatten_pyramid(scores: Sequence[Symbol], deltas: Sequence[Symbol]) -> tuple[Symbol, Symbol]:
-    """Each level's (N, 2A, h, w) and (N, 4A, h, w), as (N, 2, A·S) and (N, 4A, S) in label order."""
+    """Levels of (N, 2A, h, w) and (N, 4A, h, w) as (N, 2, A·S) and (N, 4A, S) in label order."""
     return (
         mx.sym.concat(*(level.reshape((0, 2, -1)) for level in scores), dim=2),
         mx.sym.concat(*(level.reshape((0, 0, -1)) for level in deltas), dim=2),

@@ -109,6 +109,6 @@ class Skipped:
             logging.getLogger("rcnn_io").warning("Skipping %s", message)
         if len(self._logged) > math.ceil(self._share * len(self._columns)):
             raise DataError(
-                f"{len(self._logged)} images of {len(self._columns)} records are bad, over max_skipped="
-                f"{self._share:g}. Run `rcnn-io check`, or raise max_skipped. The last: {message}"
+                f"{len(self._logged)} images of {len(self._columns)} records are bad, over "
+                f"max_skipped={self._share:g}. Run `rcnn-io check`, or raise it. The last: {message}"
             )

@@ -10,7 +10,6 @@ import numpy as np
 
 from rcnn_io import boxes as box_ops
 from rcnn_io import files
-from rcnn_io._native import core
 from rcnn_io.errors import DataError
 from rcnn_io.pipeline.plan import Part
 from rcnn_io.pipeline.recipe import Recipe
@@ -57,8 +56,8 @@ class Filler:
         start = perf_counter()
         objects = self._objects()
         tally.masks = perf_counter() - start
-        if recipe.functions:
-            images, objects = self._run_functions(images, objects)
+        if recipe.functions and self._plan.rng:
+            images, objects = self._run_functions(images, objects, self._plan.rng)
         objects = self._warp(objects)
         image_jobs = [
             image_job(pixels, reduction, warp, recipe.cfg, out[name])
@@ -120,7 +119,7 @@ class Filler:
         return [decoded[source] for source in sources]
 
     def _objects(self) -> Objects:
-        """On the stored image if anything is going to move them, and otherwise as the record has them."""
+        """On the stored image if an augmentation will move them, or else as in the record."""
         recipe, columns, row = self._recipe, self._recipe.columns, self._plan.row
         if not recipe.uses_boxes:
             return Objects(_NO_BOXES, np.empty(0), [], _NO_BOXES)
@@ -138,7 +137,7 @@ class Filler:
         return Objects(boxes, classes, codes, ignored)
 
     def _run_functions(
-        self, images: list[tuple[Array, int]], objects: Objects
+        self, images: list[tuple[Array, int]], objects: Objects, rng: np.random.Generator
     ) -> tuple[list[tuple[Array, int]], Objects]:
         size, planes = self._plan.warp.source, None
         if self._recipe.options.masks:
@@ -154,7 +153,7 @@ class Filler:
             objects.ignored.copy(),
         )
         for function in self._recipe.functions:
-            sample = custom.apply(function, sample, self._plan.rng)
+            sample = custom.apply(function, sample, rng)
         codes = [] if sample.masks is None else list(map(masks.encode, sample.masks))
         return (
             [(pixels, 1) for pixels in (sample.image, *sample.frames)],

@@ -9,6 +9,7 @@ import math
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from rcnn_io.pipeline.recipe import Tensor
 from rcnn_io.types import Array
 
 _ALIGNMENT = 64
+_SIZE = attrgetter("nbytes")
 
 
 class Block:
@@ -25,7 +27,7 @@ class Block:
 
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes
-        self._bytes = self._allocate(nbytes)
+        self._bytes = self._allocate(nbytes).data
         self._root: Callable[[], Array | None] = lambda: None
 
     def _allocate(self, nbytes: int) -> Array:
@@ -37,7 +39,7 @@ class Block:
 
     def view(self, tensor: Tensor) -> Array:
         # Every slice of an array over a memoryview has that array as its base, and keeps it alive.
-        root = np.frombuffer(self._bytes.data, tensor.dtype, math.prod(tensor.shape))
+        root = np.frombuffer(self._bytes, tensor.dtype, math.prod(tensor.shape))
         self._root = weakref.ref(root)
         return root.reshape(tensor.shape)
 
@@ -47,28 +49,32 @@ class Block:
 
 
 class Memory:
-    """Remembers up to `count` blocks for each tensor. A forgotten one lives as long as its users."""
+    """Remembers up to `count` blocks for each tensor. A forgotten one lives on with its users."""
 
     def __init__(self, new_block: Callable[[int], Block], count: int, budget: int) -> None:
         self._new_block, self._count, self._budget = new_block, count, budget
         self._blocks: dict[str, list[Block]] = defaultdict(list)
 
     def take(self, name: str, tensor: Tensor) -> tuple[Block, Array]:
-        nbytes = tensor.nbytes
-        blocks = self._blocks[name]
-        idle = sorted((block for block in blocks if not block.busy()), key=lambda b: b.nbytes)
-        block = next((block for block in idle if block.nbytes >= nbytes), None)
-        if block is not None:
-            blocks.remove(block)
+        nbytes, blocks = tensor.nbytes, self._blocks[name]
+        for block in sorted(blocks, key=_SIZE):
+            if block.nbytes >= nbytes and not block.busy():
+                blocks.remove(block)
+                break
         else:
-            over = sum(b.nbytes for held in self._blocks.values() for b in held) > self._budget
-            for small in idle if over else idle[:1]:
-                blocks.remove(small)
-            # Room to spare lets similar shapes share a block. Untouched pages cost nothing.
-            block = self._new_block(min(nbytes + nbytes // 4, 4 * (limits.TENSOR_ELEMENTS - 1024)))
+            block = self._make_room(blocks, nbytes)
         blocks.append(block)
         del blocks[: -self._count]
         return block, block.view(tensor)
+
+    def _make_room(self, blocks: list[Block], nbytes: int) -> Block:
+        """A new block in place of the smallest idle one or, over the budget, of all idle ones."""
+        idle = sorted((block for block in blocks if not block.busy()), key=_SIZE)
+        over = sum(block.nbytes for held in self._blocks.values() for block in held) > self._budget
+        for small in idle if over else idle[:1]:
+            blocks.remove(small)
+        # Room to spare lets similar shapes share a block. Untouched pages cost nothing.
+        return self._new_block(min(nbytes + nbytes // 2, 4 * (limits.TENSOR_ELEMENTS - 1024)))
 
     def clear(self) -> None:
         self._blocks.clear()

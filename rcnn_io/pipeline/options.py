@@ -81,7 +81,7 @@ class Options(LabelOptions):
             raise ConfigError(f"part_index must be below num_parts={self.num_parts}, from 0")
         if self.num_parts > 1 and self.seed is None and (self.shuffle or self.repeat_threshold):
             raise ConfigError(
-                "Shuffled parts would overlap without a shared seed. Give every part the same seed=."
+                "Shuffled parts would overlap without a shared seed. Give each the same seed=."
             )
 
     @property

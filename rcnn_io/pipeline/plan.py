@@ -29,7 +29,7 @@ class SamplePlan(NamedTuple):
     warp: Warp
     offsets: tuple[int, ...]
     anchor_seed: int
-    rng: Generator
+    rng: Generator | None
     """Goes on to the user's functions."""
 
 
@@ -42,15 +42,19 @@ class Part(NamedTuple):
     tensors: dict[str, Tensor]
 
 
-def plan_sample(recipe: Recipe, row: int, rng: Generator) -> SamplePlan:
+def plan_sample(recipe: Recipe, row: int, key: int) -> SamplePlan:
+    """`key` is 128 random bits. A generator is slow to make, so there is one only if needed."""
     columns, cfg = recipe.columns, recipe.cfg
     size = int(columns.heights[row]), int(columns.widths[row])
-    anchor_seed, scale = rng.bit_generator.random_raw(), rng.bit_generator.random_raw()
+    scale, anchor_seed = divmod(key, 2**64)
     matrix = mirroring(size[1]) if columns.flipped[row] else IDENTITY
     view = View(matrix, size, cfg.scales[scale % len(cfg.scales)])
-    offsets = frames.draw_offsets(recipe.frames, cfg, rng)
-    for transform in recipe.transforms:
-        view = transform._draw(view, rng)
+    offsets, rng = tuple[int, ...](), None
+    if recipe.frames or recipe.options.augment:
+        rng = np.random.default_rng(key)
+        offsets = frames.draw_offsets(recipe.frames, cfg, rng)
+        for transform in recipe.transforms:
+            view = transform._draw(view, rng)
     return SamplePlan(row, Warp(size, view, cfg.image_stride), offsets, anchor_seed, rng)
 
 
@@ -151,8 +155,8 @@ class Planner:
                 abs(n - side / stride) > max(1.5, side / stride / 4) for n, side in zip(cells, size)
             ):
                 raise ConfigError(
-                    f"The feature stride {stride} contradicts the network: an input of {size} gives "
-                    f"a map of {cells}, a stride of about {max(size) / max(cells):.0f}. "
+                    f"The feature stride {stride} contradicts the network: an input of {size} "
+                    f"gives a map of {cells}, a stride of about {max(size) / max(cells):.0f}. "
                     "Correct feat_stride or feat_strides, or the order of the levels."
                 )
         return sizes
@@ -171,7 +175,7 @@ class Planner:
             if count > limits.TENSOR_ELEMENTS - 1024 or 4 * count > _LARGEST_TENSOR_BYTES:
                 full = name == "gt_masks" and self._recipe.options.masks == "full"
                 raise ConfigError(
-                    f"{subject} needs {name} of the shape {shape}, {4 * count / 2**30:.1f} GiB: too "
-                    "large for one MXNet tensor or for a quarter of this machine's memory. "
+                    f"{subject} needs {name} of the shape {shape}, {4 * count / 2**30:.1f} GiB: "
+                    "too large for one MXNet tensor or a quarter of this machine's memory. "
                     + ('Use masks="box".' if full else "Lower batch_size or SCALES.")
                 )

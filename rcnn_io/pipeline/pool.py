@@ -27,9 +27,14 @@ class Group:
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.tasks: list[Task | None] = list(tasks)
         self.results: list[Any] = [None] * len(tasks)
-        self.done = threading.Event()
         self.cancelled = False
+        self.unfinished = threading.Lock()  # held until the last task ends; lighter than an Event
+        self.unfinished.acquire()
         self._left, self._lock = len(tasks), threading.Lock()
+
+    @property
+    def done(self) -> bool:
+        return not self._left
 
     def run(self, index: int, caught: type[BaseException]) -> None:
         task = self.tasks[index]
@@ -43,7 +48,7 @@ class Group:
         with self._lock:
             self._left -= 1
             if not self._left:
-                self.done.set()
+                self.unfinished.release()
 
 
 class Pool:
@@ -71,7 +76,7 @@ class Pool:
         for index in range(0 if self._threads else len(group.tasks)):
             group.run(index, Exception)
         polls = 0  # not the clock, which also runs while the process is suspended
-        while not group.done.wait(_POLL_SECONDS) and not self.closed:
+        while not (group.done or group.unfinished.acquire(timeout=_POLL_SECONDS) or self.closed):
             polls += 1
             if timeout is not None and polls * _POLL_SECONDS >= timeout:
                 for start, running, index in sorted(self._running.values(), key=lambda r: r[0]):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+
 import numpy as np
 from numpy.random import Generator
 
@@ -13,8 +15,10 @@ from rcnn_io.types import Array
 ORDER, SAMPLE, SUBSTITUTE = range(3)
 
 
-def keyed(seed: int, purpose: int, epoch: int, slot: int = 0, attempt: int = 0) -> Generator:
-    return np.random.default_rng([seed, purpose, epoch, slot, attempt])
+def key_of(seed: int, purpose: int, epoch: int, slot: int = 0, attempt: int = 0) -> int:
+    """128 random bits for one place in a run."""
+    text = b"%d %d %d %d %d" % (seed, purpose, epoch, slot, attempt)
+    return int.from_bytes(hashlib.blake2b(text, digest_size=16).digest(), "little")
 
 
 class Schedule:
@@ -28,7 +32,7 @@ class Schedule:
         self._groups = _aspect_groups(columns, options.aspect_grouping)
         threshold = options.repeat_threshold
         self._repeats = _repeat_factors(columns, threshold) if threshold else None
-        self._total = len(columns) if self._repeats is None else round(self._repeats.sum())
+        self._total: int = len(columns) if self._repeats is None else round(self._repeats.sum())
         self._step = options.batch_size * options.num_parts
         self._whole_steps, left = divmod(self._total, self._step)
         self.batches = self._whole_steps + (left > 0 and options.last_batch == "pad")
@@ -43,7 +47,10 @@ class Schedule:
     def batch(self, epoch: int, position: int) -> tuple[list[int], int]:
         """This part's rows, and how many at the end are only there to fill the batch."""
         if self._cached is None or self._cached[0] != epoch:
-            self._cached = epoch, self._order(keyed(self._seed, ORDER, epoch))
+            self._cached = (
+                epoch,
+                self._order(np.random.default_rng(key_of(self._seed, ORDER, epoch))),
+            )
         order, options = self._cached[1], self._options
         step = order[position * self._step :][: self._step]
         share, extra = divmod(len(step), options.num_parts)
@@ -74,7 +81,7 @@ class Schedule:
         return rows
 
     def _repeated(self, factors: Array, rng: Generator) -> Array:
-        """Rounds each factor up or down at random, keeping the total, so epochs are equally long."""
+        """Rounds each factor up or down at random, but keeps the total the same in every epoch."""
         rows = rng.permutation(self._records)
         ends = np.cumsum(factors[rows] % 1)
         counts = factors.astype(np.int64)

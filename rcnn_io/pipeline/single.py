@@ -65,7 +65,9 @@ def _load(
         raise DataError(message)
     planner, generator, loaded = Planner(recipe), validate.generator(rng), []
     for row in range(len(roidb)):
-        part = planner.part([plan_sample(recipe, row, generator)])
+        part = planner.part(
+            [plan_sample(recipe, row, int.from_bytes(generator.bytes(16), "little"))]
+        )
         loaded.append({key: np.empty(*tensor) for key, tensor in part.tensors.items()})
         Filler(recipe, part, 0, loaded[-1])()
     return loaded

@@ -19,7 +19,7 @@ from rcnn_io.pipeline.memory import Block, Memory
 from rcnn_io.pipeline.plan import Part, Planner, SamplePlan, plan_sample
 from rcnn_io.pipeline.pool import Group, Pool, Stalled
 from rcnn_io.pipeline.recipe import Recipe
-from rcnn_io.pipeline.schedule import SAMPLE, SUBSTITUTE, Schedule, keyed
+from rcnn_io.pipeline.schedule import SAMPLE, SUBSTITUTE, Schedule, key_of
 from rcnn_io.pipeline.stats import Tally
 from rcnn_io.types import Array
 
@@ -99,7 +99,7 @@ class Stream:
         return self._window[0].parts
 
     def next(self) -> tuple[list[dict[str, Any]], list[Part], Origin]:
-        """Each part's tensors and plan. A batch that fails is passed over; one that stalls is not."""
+        """Each part's tensors and plan. A batch that fails is passed over; a stalled one is not."""
         start = perf_counter()
         if not self._window or self._pid != os.getpid():
             self._top_up()
@@ -122,7 +122,7 @@ class Stream:
     def is_ready(self, everything: bool = False) -> bool:
         """Whether the workers have finished the next batch, or all that they were given."""
         batches = list(self._window)[: None if everything else 1]
-        return all(batch.group.done.is_set() for batch in batches if batch.group)
+        return all(batch.group.done for batch in batches if batch.group)
 
     def seek(self, place: Place, seed: int | None = None) -> None:
         """Keeps what has been prefetched, if it starts at `place`."""
@@ -201,11 +201,10 @@ class Stream:
         number = self.schedule.first_slot(batch.place.position) + slot
         for attempt in range(batch.attempts[slot], _MOST_SUBSTITUTES):
             if attempt:
-                rng = keyed(seed, SUBSTITUTE, epoch, number, attempt)
-                row = int(rng.integers(len(self._recipe.columns)))
+                row = key_of(seed, SUBSTITUTE, epoch, number, attempt) % len(self._recipe.columns)
             if row not in self._known_bad:
                 batch.attempts[slot] = attempt
-                return plan_sample(self._recipe, row, keyed(seed, SAMPLE, epoch, number, attempt))
+                return plan_sample(self._recipe, row, key_of(seed, SAMPLE, epoch, number, attempt))
         raise DataError(f"{_MOST_SUBSTITUTES} records in a row were bad. Run `rcnn-io check`.")
 
     def _launch(self, batch: _Pending) -> None:
@@ -225,7 +224,7 @@ class Stream:
         while True:
             batch = self._window[0]
             self._launch(batch)
-            results = self._wait(batch.group) if batch.group else [batch.error]
+            results: list[Any] = self._wait(batch.group) if batch.group else [batch.error]
             failed = {n: each for n, each in enumerate(results) if isinstance(each, BaseException)}
             if not failed:
                 return batch, results

@@ -86,7 +86,7 @@ class Crop(Transform):
 
 @dataclass(frozen=True)
 class Affine(Transform):
-    """Turns by up to ±`rotate` degrees about the centre, and shifts by up to ±`shift` of each side."""
+    """Turns about the centre within ±`rotate` degrees, and shifts within ±`shift` of each side."""
 
     shift: float = 0.1
     rotate: float = 10.0

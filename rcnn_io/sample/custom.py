@@ -51,7 +51,7 @@ def apply(function: Function, sample: Sample, rng: Generator) -> Sample:
     require(isinstance(result, Sample), "return the Sample")
     images = [np.ascontiguousarray(image) for image in (result.image, *result.frames)]
     require(
-        len(images) == 1 + frames and all((i.shape, i.dtype) == (shape, np.uint8) for i in images),
+        len(images) == 1 + frames and all(i.shape == shape and i.dtype == "u1" for i in images),
         f"keep every image uint8 of the shape {shape}. Crop and ScaleJitter change sizes.",
     )
     boxes = box_ops.as_rows("boxes", result.boxes, 4)

@@ -57,7 +57,7 @@ def _reduction(size: Size, scale: float) -> int:
 
 
 def _decode_jpeg(data: bytes, name: str, size: Size, reduction: int) -> Array | None:
-    """None unless it is a JPEG of `size`, with none of the harmless oddities that Pillow reads past."""
+    """None unless it is a JPEG of `size`, without the harmless oddities that Pillow reads past."""
     if not data.startswith(b"\xff\xd8"):
         return None
     shape = -(-size[0] // reduction), -(-size[1] // reduction), 3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -79,7 +80,7 @@ class Labeller:
             grids = [(sum(height * width for height, width in feature_sizes),)]
         shapes: dict[str, Shape] = {}
         for names, count, grid in zip(self._outputs, counts, grids):
-            label, box = (count * int(np.prod(grid)),), (4 * count, *grid)
+            label, box = (count * math.prod(grid),), (4 * count, *grid)
             if self._options.sparse_labels:
                 label, box = (self._batch,), (self._batch, 4)
             shapes.update(zip(names, (label, box, box, label, box)))

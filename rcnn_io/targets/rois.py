@@ -66,9 +66,9 @@ def sample_rois(
 ) -> dict[str, Array]:
     """Draws K = `config.count` RoIs for each image, foreground first.
 
-    `rois` is (R, 5) or (N, R, 5): image index, box. `gt_boxes` is (N, G, 5). Rows of −1 are padding.
+    `rois` is (R, 5) or (N, R, 5): image index, box. `gt_boxes` is (N, G, 5). Padding is −1.
     Gives `rois` (N, K, 5), `label` and `gt_index` (N, K), and `bbox_target` and `bbox_weight`
-    (N, K, `config.box_columns`). Where too few RoIs qualify, the rest have an empty box and label −1.
+    (N, K, `config.box_columns`). If too few RoIs qualify, the rest have a zero box and label −1.
     """
     proposals, truth = np.asarray(rois, np.float64), np.asarray(gt_boxes, np.float64)
     if proposals.shape[-1:] != (5,) or truth.ndim != 3 or truth.shape[2] != 5:

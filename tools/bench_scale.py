@@ -1,0 +1,189 @@
+"""Large data sets, long runs, crowded images and large photographs. docs/speed.md has the figures.
+
+Each measurement runs in a process of its own, so that its peak memory is its own.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+import rcnn_io
+from rcnn_io.cli.workloads import WORKLOADS
+
+Figures = dict[str, float]
+FPN: dict[str, Any] = {"feat_strides": WORKLOADS["fpn"].anchors.strides, "allowed_border": math.inf}
+
+
+def status(key: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
+
+
+def cost(work: Callable[[], object]) -> tuple[Any, Figures]:
+    """The result, its seconds, and how far it raised the memory in use at its peak."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before, start = status("VmRSS"), time.perf_counter()
+    result = work()
+    return result, {"s": time.perf_counter() - start, "MB": (status("VmHWM") - before) / 1000}
+
+
+def write_large_coco(sample: Path, path: Path) -> None:
+    """The sample's real polygons, repeated to the counts of train2017."""
+    content = json.loads(sample.read_text())
+    images = [{**content["images"][n % 78], "id": n} for n in range(118_000)]
+    rows = {image["id"]: row for row, image in enumerate(content["images"][:78])}
+    polygons = [each for each in content["annotations"] if not each["iscrowd"]]
+    annotations = [
+        {**each, "id": n, "image_id": rows[each["image_id"]] + 78 * (n * 7919 % 1512)}
+        for n in range(860_000)
+        for each in [polygons[n % len(polygons)]]
+    ]
+    path.write_text(json.dumps({**content, "images": images, "annotations": annotations}))
+
+
+def parse(path: Path, ours: bool) -> Figures:
+    from pycocotools.coco import COCO
+
+    return cost(lambda: rcnn_io.load_coco(path) if ours else COCO(path))[1]
+
+
+def start_up(sample: Path, count: int, as_dicts: bool) -> Figures:
+    small = rcnn_io.load_coco(sample)
+    rows, records = np.arange(count) % len(small), list(small)
+    roidb: Any = [dict(records[row]) for row in rows] if as_dicts else small[rows]
+
+    def first_batch(state: Any = None) -> Any:
+        options = {"aspect_grouping": True, "workers": 1, **FPN}
+        loader = rcnn_io.ArrayLoader(roidb, WORKLOADS["fpn"].cfg, 2, True, **options)
+        if state:
+            loader.load_state_dict({**state, "epoch": 3, "batch": len(loader) // 2})
+        next(loader)
+        return loader
+
+    loader, first = cost(first_batch)
+    state = loader.state_dict()
+    _, resume = cost(lambda: first_batch(state))
+    return {"first batch s": first["s"], "MB": first["MB"], "resume s": resume["s"]}
+
+
+def long_run(sample: Path, batches: int) -> Figures:
+    from rcnn_io.mx.demo import pooled_features
+
+    cfg = rcnn_io.Config(scales=[(side, 2 * side) for side in range(192, 321, 16)], image_stride=32)
+    features, roidb = pooled_features(FPN["feat_strides"]), rcnn_io.load_coco(sample)
+    loader = rcnn_io.PyramidAnchorIterator(features, roidb, cfg, 2, True, masks="box", seed=0)
+    shapes, marks = set(), []
+    for count in range(1, batches + 1):
+        if not loader.iter_next():
+            loader.reset()
+            loader.iter_next()
+        shapes.add(tuple(array.shape for array in loader.getdata()))
+        if count in (batches // 10, batches):
+            marks.append((status("VmRSS"), status("Threads"), len(os.listdir("/proc/self/fd"))))
+    (memory, threads, handles), last = marks
+    return {
+        "distinct shapes": len(shapes),
+        "MB after warm-up": memory / 1000,
+        "growth %": 100 * (last[0] / memory - 1),
+        "more threads": last[1] - threads,
+        "more files": last[2] - handles,
+        "/dev/shm mappings": Path("/proc/self/maps").read_text().count("/dev/shm"),
+    }
+
+
+def crowded() -> Figures:
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, (1080, 600), (5000, 2))
+    boxes = np.hstack([corners, corners + rng.uniform(8, 200, (5000, 2)), np.ones((5000, 1))])
+    sizes = WORKLOADS["fpn"].anchors.sizes_from_strides(800, 1280)
+    image = boxes, [[800, 1280, 1]], None
+    return cost(lambda: rcnn_io.assign_pyramid_anchor(sizes, *image, allowed_border=math.inf))[1]
+
+
+def large_photographs(sample: Path, folder: Path, workload: str) -> Figures:
+    """12-megapixel mosaics of the sample's photographs, enlarged twice, at JPEG quality 90."""
+    tiles = [cv2.resize(cv2.imread(r["image"]), (1000, 750)) for r in rcnn_io.load_coco(sample)]
+    roidb = []
+    for n in range(4):
+        rows = [np.hstack(tiles[16 * n + 4 * row :][:4]) for row in range(4)]
+        cv2.imwrite(
+            path := str(folder / f"{n}.jpg"), np.vstack(rows), [cv2.IMWRITE_JPEG_QUALITY, 90]
+        )
+        roidb.append({"image": path, "height": 3000, "width": 4000})
+    cfg, anchors = WORKLOADS[workload]
+    loaders = [
+        rcnn_io.ArrayLoader(
+            roidb,
+            rcnn_io.Config.from_tree(cfg, reduced_decode=on),
+            feat_strides=anchors.strides,
+            workers=0,
+        )
+        for on in (False, True)
+    ]
+    rounds = [[cost(lambda: sum(1 for _ in each))[1]["s"] for each in loaders] for _ in range(8)]  # noqa: B023
+    full, reduced = np.min(rounds, axis=0) * 1000 / len(roidb)
+    size = os.path.getsize(path) / 1e6
+    return {"file MB": size, "full ms": full, "reduced ms": reduced, "speed-up": full / reduced}
+
+
+def measure(title: str, function: Callable[..., Any], *arguments: object) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        figures = pool.apply(function, arguments)
+    if figures:
+        print(
+            f"{title}: {', '.join(f'{k} {round(v, 2):g}' for k, v in figures.items())}", flush=True
+        )
+    return figures
+
+
+def main() -> None:
+    parts = ("parse", "start", "long", "crowded", "large")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--coco", type=Path, required=True, help="at least 78 images with polygons")
+    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if "parse" in args.only:
+            measure("", write_large_coco, args.coco, path := folder / "large.json")
+            print(f"The file has {path.stat().st_size / 1e6:.0f} MB")
+            rounds = [
+                [
+                    list(measure(title, parse, path, ours).values())
+                    for title, ours in (("pycocotools", False), ("load_coco", True))
+                ]
+                for _ in range(3)
+            ]
+            theirs, ours = np.min(rounds, axis=0)
+            print("load_coco over pycocotools: time {:.2f}, memory {:.2f}".format(*ours / theirs))
+        for as_dicts in (False, True) if "start" in args.only else ():
+            for count in (120_000, 1_200_000):
+                measure(
+                    f"{count:,} {'dicts' if as_dicts else 'records'}",
+                    start_up,
+                    args.coco,
+                    count,
+                    as_dicts,
+                )
+        if "long" in args.only:
+            measure("20,000 batches", long_run, args.coco, 20_000)
+        if "crowded" in args.only:
+            measure("5,000 boxes", crowded)
+        for workload in WORKLOADS if "large" in args.only else ():
+            measure(f"12 megapixels, {workload}", large_photographs, args.coco, folder, workload)
+
+
+if __name__ == "__main__":
+    main()
