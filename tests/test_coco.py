@@ -125,6 +125,7 @@ def test_what_is_clipped_or_dropped_is_reported_once(tmp_path):
     ("annotation", "message"),
     [
         ({"bbox": [9, 9, -3, 4]}, "inverted"),
+        ({"bbox": [9, 9, 3]}, "length 4.*bbox"),
         ({"image_id": 5}, "image_id 5"),
         ({"category_id": 5}, "category_id 5"),
     ],
@@ -142,7 +143,6 @@ def test_a_wrong_annotation_is_named_or_skipped(tmp_path, annotation, message):
     [
         (lambda text: text[:-9], "not valid JSON"),
         (lambda text: text.replace("[1, 2", "\n[NaN, 2"), "line 2.*NaN"),
-        (lambda text: text.replace("[1, 2,", "["), r"annotations\[0\].bbox"),
         (lambda text: "[]", "not a COCO detection file"),
         (lambda text: '{"info":' + "[" * 10**6, "nested"),
         (lambda text: text.replace('cat"}', 'cat"}, {"id": "1", "name": "b"}'), "two categories"),

@@ -62,7 +62,7 @@ def describe_detector(args: argparse.Namespace, roidb: rcnn_io.Roidb) -> Detecto
     classes = roidb.classes or range(
         1 + max(record["gt_classes"].max(initial=1) for record in roidb)
     )
-    single_level = [1.5, 2.5, 4] if args.data == "shapes" else [4, 8, 16, 32]
+    single_level: list[float] = [1.5, 2.5, 4] if args.data == "shapes" else [4, 8, 16, 32]
     return Detector(
         args.model,
         args.backbone,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
+from array import array
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any, Optional, Union
 
@@ -33,17 +33,10 @@ class _Image(msgspec.Struct, gc=False):
     width: Optional[float] = None
 
 
-class _Box(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
-    x: float
-    y: float
-    width: float
-    height: float
-
-
 class _Annotation(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
-    bbox: _Box
+    bbox: tuple[float, float, float, float]
     segmentation: msgspec.Raw = msgspec.Raw(b"null")  # most of the file; parsed when it is drawn
     iscrowd: Optional[bool] = None
 
@@ -57,7 +50,7 @@ class _Category(msgspec.Struct):
 class _File(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
-    annotations: Optional[list[_Annotation]] = None
+    annotations: Optional[list[msgspec.Raw]] = None
 
 
 def load_coco(
@@ -81,7 +74,6 @@ def read_coco(
     path: PathLike, folder: PathLike | None, classes: Sequence[str] | None, findings: Findings
 ) -> Roidb:
     file = _parse(path)
-    annotations = file.annotations or []
     records: list[dict[str, Any]] = []
     sizes, rows = [], []
     for image, source in zip(file.images, _image_paths(Path(path), folder, file.images)):
@@ -90,42 +82,58 @@ def read_coco(
         if size:
             records.append({"image": source, "image_id": _plain_id(image.id)})
             sizes.append(size)
+    image_rows = _by_id(path, "images", [image.id for image in file.images], rows)
+    file.images.clear()
+    owners, used, boxes, crowds, outlines = _annotations(
+        file.annotations or [], image_rows, findings
+    )
 
     def describe(index: int) -> str:
-        row = owners[index]
-        return f"annotations[{index}]" + (f" of {records[row]['image']}" if row >= 0 else "")
+        return f"annotations[{index}] of {records[owners[index]]['image']}"
 
-    image_rows = _by_id(path, "images", [image.id for image in file.images], rows)
-    owners = _look_up(image_rows, [each.image_id for each in annotations])
-    for index in np.flatnonzero(owners == -2):
-        findings.add(
-            Kind.UNKNOWN_IMAGE, describe(index), f"image_id {annotations[index].image_id!r}"
-        )
-    used = [each.category_id for each in annotations]
     names, ids, numbers = _classes(path, file.categories, set(used), classes)
-    labels = _look_up(numbers, used)
+    labels = np.array([_look_up(numbers, key, -1) for key in used], np.int64)
     named = {str(category.id): f" ({category.name})" for category in file.categories}
-    for index in np.flatnonzero(labels < 0):
+    for index in np.flatnonzero((labels < 0) & (owners >= 0)):
         detail = f"category_id {used[index]!r}{named.get(str(used[index]), '')}"
         findings.add(Kind.UNKNOWN_CLASS, describe(index), detail)
-
-    corners = chain.from_iterable(msgspec.structs.astuple(each.bbox) for each in annotations)
-    boxes = np.fromiter(corners, np.float64, 4 * len(annotations)).reshape(-1, 4)
-    boxes[:, 2:] += boxes[:, :2] - 1
-    crowds = np.array([bool(each.iscrowd) for each in annotations], bool)
-    outlines = [
-        None if _NOTHING.fullmatch(each.segmentation) else each.segmentation for each in annotations
-    ]
-    del file, annotations, used  # most of the peak memory
-    missing = [index for index, outline in enumerate(outlines) if outline is None]
-    outlined = len(missing) < len(outlines)
-    for index in missing if outlined else ():
-        if not crowds[index]:
-            findings.add(Kind.NO_MASK, describe(index))
+    bare = np.array([outline is None for outline in outlines], bool)
+    for index in () if bare.all() else np.flatnonzero(bare & ~crowds & (owners >= 0)):
+        findings.add(Kind.NO_MASK, describe(index))
     objects = assemble.Objects(
-        owners, boxes, labels, crowds, outlines if outlined else None, describe
+        owners, boxes, labels, crowds, None if bare.all() else outlines, describe
     )
     return Roidb(assemble.assemble(records, sizes, objects, findings), names, ids)
+
+
+def _annotations(
+    texts: list[Any], image_rows: dict[Id, int], findings: Findings
+) -> tuple[Array, list[Id], Array, Array, list[Any]]:
+    """Each one's record (−1 for none), category id, box, crowd flag and segmentation.
+
+    They are parsed one at a time, and each text gives way to its segmentation, to keep memory low.
+    """
+    owners, corners, crowds, used = array("q"), array("d"), array("B"), []
+    decode = msgspec.json.Decoder(_Annotation, strict=False).decode
+    for index, text in enumerate(texts):
+        try:
+            each = decode(text)
+            if (row := _look_up(image_rows, each.image_id, -2)) == -2:
+                findings.add(
+                    Kind.UNKNOWN_IMAGE, f"annotations[{index}]", f"image_id {each.image_id!r}"
+                )
+        except (msgspec.ValidationError, UnicodeError) as error:
+            detail = f"{error}. It needs image_id, category_id and bbox [x, y, width, height]"
+            findings.add(Kind.UNREADABLE, f"annotations[{index}]", detail)
+            each, row = _Annotation("", "", (0, 0, 0, 0)), -1
+        owners.append(row)
+        used.append(each.category_id)
+        corners.extend(each.bbox)
+        crowds.append(bool(each.iscrowd))
+        texts[index] = None if _NOTHING.fullmatch(each.segmentation) else each.segmentation
+    boxes = np.asarray(corners).reshape(-1, 4)
+    boxes[:, 2:] += boxes[:, :2] - 1
+    return np.asarray(owners), used, boxes, np.asarray(crowds, bool), texts
 
 
 def _parse(path: PathLike) -> _File:
@@ -140,8 +148,8 @@ def _parse(path: PathLike) -> _File:
         raise DataError(f"{path} is nested too deeply to be a COCO file. Check it.") from error
     except msgspec.ValidationError as error:
         raise DataError(
-            f"{path} is not a COCO detection file: {error}. It needs `images`, `categories`, and "
-            "`annotations` that each have image_id, category_id and bbox [x, y, width, height]."
+            f"{path} is not a COCO detection file: {error}. "
+            "It needs lists of `images`, `categories` and `annotations`."
         ) from error
     except msgspec.DecodeError as error:
         at = int(found[1]) if (found := re.search(r"byte (\d+)", str(error))) else len(data)
@@ -167,12 +175,8 @@ def _by_id(path: PathLike, section: str, ids: list[Id], values: Sequence[int]) -
     return table
 
 
-def _look_up(table: dict[Id, int], keys: list[Id]) -> Array:
-    """−2 for a key that is not there."""
-    found = np.array([table.get(key, -2) for key in keys], np.int64)
-    for index in np.flatnonzero(found == -2):
-        found[index] = table.get(str(_plain_id(keys[index])), -2)
-    return found
+def _look_up(table: dict[Id, int], key: Id, missing: int) -> int:
+    return table[key] if key in table else table.get(str(_plain_id(key)), missing)
 
 
 def _classes(

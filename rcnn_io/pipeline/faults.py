@@ -110,5 +110,5 @@ class Skipped:
         if len(self._logged) > math.ceil(self._share * len(self._columns)):
             raise DataError(
                 f"{len(self._logged)} images of {len(self._columns)} records are bad, over "
-                f"max_skipped={self._share:g}. Run `rcnn-io check`, or raise it. The last: {message}"
+                f"max_skipped={self._share:g}. Run `rcnn-io check`, or raise it. Last: {message}"
             )

@@ -139,21 +139,26 @@ def _codes(entry: Any, size: Size, pngs: dict[Any, Array]) -> Codes:
 
 def _polygon_codes(entry: Any, size: Size) -> Codes:
     # pycocotools would take four numbers for a box.
-    polygons = [np.asarray(polygon, np.float64) for polygon in entry if len(polygon) > 4]
+    polygons = [polygon for polygon in entry if len(polygon) > 4]
     if not polygons:
         raise DataError(f"its polygon has two points or fewer, so it has no area. {_GIVE_ONE}")
     for polygon in polygons:
-        if polygon.ndim != 1 or len(polygon) % 2:
+        if len(polygon) % 2:
             raise DataError("a polygon is not a flat list of x, y pairs. Correct it.")
-        farthest = np.abs(polygon).max()
-        if not farthest * len(polygon) < limits.POLYGON_OUTLINE and not (
-            farthest + np.abs(polygon[2:] - polygon[:-2]).sum() < limits.POLYGON_OUTLINE
-        ):
+        # Twice the sum bounds the outline, and is quicker to take.
+        if not 2 * sum(map(abs, polygon)) < limits.POLYGON_OUTLINE and not _is_short(polygon):
             raise DataError(
                 f"a polygon is not finite, or longer than {limits.POLYGON_OUTLINE:,} pixels. "
                 "Correct its points."
             )
     return [rle["counts"] for rle in coco_mask.frPyObjects(polygons, *size)]
+
+
+def _is_short(polygon: Any) -> bool:
+    points = np.asarray(polygon, np.float64)
+    return bool(
+        np.abs(points).max() + np.abs(points[2:] - points[:-2]).sum() < limits.POLYGON_OUTLINE
+    )
 
 
 def _png_codes(source: Any, value: int, size: Size, pngs: dict[Any, Array]) -> Codes:
