@@ -45,7 +45,7 @@ bench-scale: $(VENV)/installed
 .venv-peers/installed: $(SOURCES)
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --editable '.[cpu]' nvidia-dali-cuda120==2.4.0 \
-		portalocker requests scipy tqdm yacs pandas autocfg
+		portalocker requests scipy tqdm yacs pandas==1.5.3 autocfg
 	# Without its dependencies, which name a second build of OpenCV.
 	.venv-peers/bin/pip install --quiet --no-deps gluoncv==0.10.5.post0
 	touch $@

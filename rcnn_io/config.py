@@ -85,6 +85,8 @@ class Config:
         check("exif", validate.choice, ("auto", "stored", "upright"))
         for name in ("end2end", "rpn_clobber_positives", "round_boxes", "reduced_decode"):
             check(name, validate.flag)
+        if self.e2e_name is False:  # how YAML reads `E2E_NAME: off`
+            validate.store(self, e2e_name="off")
         if self.rpn_batch_size == 0:
             raise ConfigError("rpn_batch_size (TRAIN.RPN_BATCH_SIZE) is 0. Use -1 for no sampling.")
         if self.rpn_negative_overlap > self.rpn_positive_overlap:

@@ -81,6 +81,12 @@ def test_category_ids(tmp_path, ids, names, used, classes, label):
     assert str(roidb.category_ids[label]) == str(used)
 
 
+@pytest.mark.parametrize(("flag", "crowds"), [(1.0, 1), (True, 1), ("1", 1), ("0", 0), (None, 0)])
+def test_iscrowd_however_it_is_written(tmp_path, flag, crowds):
+    (record,) = load_coco(written(tmp_path, [{"iscrowd": flag}]))
+    assert (len(record.get("ignore_boxes", ())), len(record["boxes"])) == (crowds, 1 - crowds)
+
+
 def test_classes_fixes_the_order(tmp_path):
     path = written(tmp_path)
     for classes in (["dog", "cat"], ["__background__", "dog", "cat"]):

@@ -25,6 +25,7 @@ TRAIN:
   RPN_BATCH_SIZE: 128
   RPN_BBOX_WEIGHTS: !!python/tuple [1.0, 1.0, 2.0, 2.0]
   END2END: true
+  E2E_NAME: off
 """
 
 
@@ -83,6 +84,7 @@ def test_an_experiment_file_is_read(tmp_path, encoding):
         pixel_means=(103.06, 115.9, 123.15),
         image_stride=32,
         rpn_batch_size=128,
+        e2e_name="off",
         rpn_bbox_weights=(1, 1, 2, 2),
     )
 

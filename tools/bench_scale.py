@@ -13,11 +13,13 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+import simplejpeg
 
 import rcnn_io
 from rcnn_io.cli.workloads import WORKLOADS
@@ -29,6 +31,10 @@ FPN: dict[str, Any] = {"feat_strides": WORKLOADS["fpn"].anchors.strides, "allowe
 def status(key: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
+
+
+def shared_mappings() -> int:
+    return Path("/proc/self/maps").read_text().count("/dev/shm")
 
 
 def cost(work: Callable[[], object]) -> tuple[Any, Figures]:
@@ -81,6 +87,7 @@ def start_up(sample: Path, count: int, as_dicts: bool) -> Figures:
 def long_run(sample: Path, batches: int) -> Figures:
     from rcnn_io.mx.demo import pooled_features
 
+    shared = shared_mappings()  # multiprocessing's own semaphores
     cfg = rcnn_io.Config(scales=[(side, 2 * side) for side in range(192, 321, 16)], image_stride=32)
     features, roidb = pooled_features(FPN["feat_strides"]), rcnn_io.load_coco(sample)
     loader = rcnn_io.PyramidAnchorIterator(features, roidb, cfg, 2, True, masks="box", seed=0)
@@ -99,7 +106,7 @@ def long_run(sample: Path, batches: int) -> Figures:
         "growth %": 100 * (last[0] / memory - 1),
         "more threads": last[1] - threads,
         "more files": last[2] - handles,
-        "/dev/shm mappings": Path("/proc/self/maps").read_text().count("/dev/shm"),
+        "/dev/shm mappings": shared_mappings() - shared,
     }
 
 
@@ -112,17 +119,17 @@ def crowded() -> Figures:
     return cost(lambda: rcnn_io.assign_pyramid_anchor(sizes, *image, allowed_border=math.inf))[1]
 
 
-def large_photographs(sample: Path, folder: Path, workload: str) -> Figures:
-    """12-megapixel mosaics of the sample's photographs, enlarged twice, at JPEG quality 90."""
+def large_photographs(sample: Path, folder: Path, quality: int) -> Figures:
+    """12-megapixel mosaics of the sample's photographs, in the fpn workload."""
     tiles = [cv2.resize(cv2.imread(r["image"]), (1000, 750)) for r in rcnn_io.load_coco(sample)]
     roidb = []
     for n in range(4):
         rows = [np.hstack(tiles[16 * n + 4 * row :][:4]) for row in range(4)]
         cv2.imwrite(
-            path := str(folder / f"{n}.jpg"), np.vstack(rows), [cv2.IMWRITE_JPEG_QUALITY, 90]
+            path := str(folder / f"{n}.jpg"), np.vstack(rows), [cv2.IMWRITE_JPEG_QUALITY, quality]
         )
         roidb.append({"image": path, "height": 3000, "width": 4000})
-    cfg, anchors = WORKLOADS[workload]
+    cfg, anchors = WORKLOADS["fpn"]
     loaders = [
         rcnn_io.ArrayLoader(
             roidb,
@@ -132,10 +139,21 @@ def large_photographs(sample: Path, folder: Path, workload: str) -> Figures:
         )
         for on in (False, True)
     ]
-    rounds = [[cost(lambda: sum(1 for _ in each))[1]["s"] for each in loaders] for _ in range(8)]  # noqa: B023
-    full, reduced = np.min(rounds, axis=0) * 1000 / len(roidb)
-    size = os.path.getsize(path) / 1e6
-    return {"file MB": size, "full ms": full, "reduced ms": reduced, "speed-up": full / reduced}
+    jpegs = [path.read_bytes() for path in folder.glob("*.jpg")]
+    passes: list[Callable[[], object]] = [
+        *(partial(list, loader) for loader in loaders),
+        # At 1/8 size, nearly all that is left is the entropy decoding, which no reduction saves.
+        lambda: [simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1) for jpeg in jpegs],
+    ]
+    rounds = [[cost(run)[1]["s"] for run in passes] for _ in range(12)]
+    full, reduced, floor = np.min(rounds, axis=0) * 1000 / len(roidb)
+    return {
+        "file MB": sum(map(len, jpegs)) / len(jpegs) / 1e6,
+        "full ms": full,
+        "reduced ms": reduced,
+        "1/8 decode ms": floor,
+        "speed-up": full / reduced,
+    }
 
 
 def measure(title: str, function: Callable[..., Any], *arguments: object) -> Any:
@@ -181,8 +199,10 @@ def main() -> None:
             measure("20,000 batches", long_run, args.coco, 20_000)
         if "crowded" in args.only:
             measure("5,000 boxes", crowded)
-        for workload in WORKLOADS if "large" in args.only else ():
-            measure(f"12 megapixels, {workload}", large_photographs, args.coco, folder, workload)
+        for quality in (60, 75, 90) if "large" in args.only else ():
+            measure(
+                f"12 megapixels, quality {quality}", large_photographs, args.coco, folder, quality
+            )
 
 
 if __name__ == "__main__":

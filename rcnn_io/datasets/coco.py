@@ -38,7 +38,7 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: Id
     bbox: tuple[float, float, float, float]
     segmentation: msgspec.Raw = msgspec.Raw(b"null")  # most of the file; parsed when it is drawn
-    iscrowd: Optional[bool] = None
+    iscrowd: Union[bool, float, None] = None
 
 
 class _Category(msgspec.Struct):

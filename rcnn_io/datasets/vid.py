@@ -55,7 +55,9 @@ def load_vid(
 
 def _read_list(top: Path, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each line's file under Data, without its suffix, and its keys of the record."""
-    for number, line in voc_xml.read_list(path):
+    if not (lines := voc_xml.read_list(path)):
+        raise DataError(f"{path} is empty. List one image on each line.")
+    for number, line in lines:
         name, *rest = line.split()
         if len(rest) not in (1, 3) or not all(word.isdecimal() for word in rest):
             raise DataError(
