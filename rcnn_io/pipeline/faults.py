@@ -96,16 +96,17 @@ class Skipped:
     def __init__(self, recipe: Recipe) -> None:
         self._columns, self._share = recipe.columns, recipe.options.max_skipped
         self._rows: set[int] = set()
-        self._logged: set[str] = set()
+        self._logged: set[object] = set()
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def add(self, row: int, message: str) -> None:
         self._rows.add(row)
-        name = files.name_of(self._columns.rest[row]["image"])
-        if name not in self._logged:
-            self._logged.add(name)
+        image = self._columns.rest[row]["image"]
+        file = image if files.is_path(image) else id(image)  # a flipped record shares it
+        if file not in self._logged:
+            self._logged.add(file)
             logging.getLogger("rcnn_io").warning("Skipping %s", message)
         if len(self._logged) > math.ceil(self._share * len(self._columns)):
             raise DataError(

@@ -82,9 +82,8 @@ class Stream:
         self._start_pool()
         try:
             if self._options.on_error == "raise":
-                for error in filter(
-                    None, self._wait(self._pool.submit([PathCheck(recipe.columns)]))
-                ):
+                (error,) = self._wait(self._pool.submit([PathCheck(recipe.columns)]))
+                if error:
                     raise error
             self.upcoming()
         except BaseException:
