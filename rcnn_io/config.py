@@ -85,8 +85,7 @@ class Config:
         check("exif", validate.choice, ("auto", "stored", "upright"))
         for name in ("end2end", "rpn_clobber_positives", "round_boxes", "reduced_decode"):
             check(name, validate.flag)
-        if self.e2e_name is False:  # how YAML reads `E2E_NAME: off`
-            validate.store(self, e2e_name="off")
+        check("e2e_name", _e2e_name)
         if self.rpn_batch_size == 0:
             raise ConfigError("rpn_batch_size (TRAIN.RPN_BATCH_SIZE) is 0. Use -1 for no sampling.")
         if self.rpn_negative_overlap > self.rpn_positive_overlap:
@@ -158,6 +157,10 @@ def _look_up(tree: Mapping[str, Any], key: str) -> Any:
     if not isinstance(branch, Mapping):
         raise ConfigError(f"{section} must hold keys such as {name}, not {branch!r}")
     return branch.get(name)
+
+
+def _e2e_name(_name: str, value: Any) -> Any:
+    return "off" if value is False else value  # YAML reads a bare `off` as False
 
 
 def _scales(name: str, value: Any) -> tuple[tuple[int, int], ...]:

@@ -34,7 +34,8 @@ class Schedule:
         self._repeats = _repeat_factors(columns, threshold) if threshold else None
         self._total: int = len(columns) if self._repeats is None else round(self._repeats.sum())
         self._step: int = options.batch_size * options.num_parts
-        self._whole_steps, left = divmod(self._total, self._step)
+        self._whole_steps: int = self._total // self._step
+        left = self._total % self._step
         self.batches = self._whole_steps + (left > 0 and options.last_batch == "pad")
         self._cached: tuple[int, Array] | None = None
         if not self.batches:
