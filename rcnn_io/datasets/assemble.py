@@ -81,8 +81,9 @@ def assemble(
         records[row]["ignore_boxes"] = ignore_boxes[edges[row] : edges[row + 1]]
     edges, real = starts(~ignored), kept[~ignored]
     if objects.segmentations is not None:
+        outlines = np.fromiter(objects.segmentations, object)[real]
         for record, start, end in zip(records, edges.tolist(), edges[1:].tolist()):
-            record["segmentation"] = [objects.segmentations[i] for i in real[start:end].tolist()]
+            record["segmentation"] = outlines[start:end].tolist()
     classes = objects.classes[real].astype(np.int32)
     flipped = np.zeros(len(records), bool)
     columns = Columns(list(records), heights, widths, flipped, edges, boxes[~ignored], classes)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
-from array import array
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, Optional, Union
 
@@ -22,6 +23,7 @@ from rcnn_io.types import Array, PathLike
 
 Id = Union[int, float, str]
 _PATHS_TRIED = 200
+_CHUNK = 512
 _NOTHING = re.compile(rb'[\s\[\]{}"]*(null)?')
 
 
@@ -51,6 +53,10 @@ class _File(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
     annotations: Optional[list[msgspec.Raw]] = None
+
+
+_ANNOTATIONS = msgspec.json.Decoder(_Annotation, strict=False)
+_UNREADABLE = _Annotation(math.nan, "", (0, 0, 0, 0))
 
 
 def load_coco(
@@ -92,7 +98,7 @@ def read_coco(
         return f"annotations[{index}] of {records[owners[index]]['image']}"
 
     names, ids, numbers = _classes(path, file.categories, set(used), classes)
-    labels = np.array([_look_up(numbers, key, -1) for key in used], np.int64)
+    labels = np.array(_look_up(numbers, used, -1), np.int64)
     named = {str(category.id): f" ({category.name})" for category in file.categories}
     for index in np.flatnonzero((labels < 0) & (owners >= 0)):
         detail = f"category_id {used[index]!r}{named.get(str(used[index]), '')}"
@@ -111,29 +117,36 @@ def _annotations(
 ) -> tuple[Array, list[Id], Array, Array, list[Any]]:
     """Each one's record (−1 for none), category id, box, crowd flag and segmentation.
 
-    They are parsed one at a time, and each text gives way to its segmentation, to keep memory low.
+    They are parsed a chunk at a time, and each text gives way to its segmentation, to keep memory
+    low.
     """
-    owners, corners, crowds, used = array("q"), array("d"), array("B"), []
-    decode = msgspec.json.Decoder(_Annotation, strict=False).decode
-    for index, text in enumerate(texts):
-        try:
-            each = decode(text)
-            if (row := _look_up(image_rows, each.image_id, -2)) == -2:
-                findings.add(
-                    Kind.UNKNOWN_IMAGE, f"annotations[{index}]", f"image_id {each.image_id!r}"
-                )
-        except (msgspec.ValidationError, UnicodeError) as error:
-            detail = f"{error}. It needs image_id, category_id and bbox [x, y, width, height]"
-            findings.add(Kind.UNREADABLE, f"annotations[{index}]", detail)
-            each, row = _Annotation("", "", (0, 0, 0, 0)), -1
-        owners.append(row)
-        used.append(each.category_id)
-        corners.extend(each.bbox)
-        crowds.append(bool(each.iscrowd))
-        texts[index] = None if _NOTHING.fullmatch(each.segmentation) else each.segmentation
-    boxes = np.asarray(corners).reshape(-1, 4)
+    owners, boxes = np.empty(len(texts), np.int64), np.empty((len(texts), 4))
+    crowds, used = np.empty(len(texts), bool), list[Id]()
+    for start in range(0, len(texts), _CHUNK):
+        span = slice(start, start + _CHUNK)
+        chunk = [_annotation(text, n, findings) for n, text in enumerate(texts[span], start)]
+        owners[span] = _look_up(image_rows, [each.image_id for each in chunk], -2)
+        for n in np.flatnonzero(owners[span] == -2):
+            if chunk[n] is not _UNREADABLE:
+                detail = f"image_id {chunk[n].image_id!r}"
+                findings.add(Kind.UNKNOWN_IMAGE, f"annotations[{start + n}]", detail)
+        corners = chain.from_iterable([each.bbox for each in chunk])
+        boxes[span] = np.fromiter(corners, float, 4 * len(chunk)).reshape(-1, 4)
+        crowds[span] = [bool(each.iscrowd) for each in chunk]
+        used += [each.category_id for each in chunk]
+        outlines = [each.segmentation for each in chunk]
+        texts[span] = [None if _NOTHING.fullmatch(text) else text for text in outlines]
     boxes[:, 2:] += boxes[:, :2] - 1
-    return np.asarray(owners), used, boxes, np.asarray(crowds, bool), texts
+    return owners.clip(-1), used, boxes, crowds, texts
+
+
+def _annotation(text: msgspec.Raw, index: int, findings: Findings) -> _Annotation:
+    try:
+        return _ANNOTATIONS.decode(text)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        detail = f"{error}. It needs image_id, category_id and bbox [x, y, width, height]"
+        findings.add(Kind.UNREADABLE, f"annotations[{index}]", detail)
+        return _UNREADABLE
 
 
 def _parse(path: PathLike) -> _File:
@@ -175,8 +188,11 @@ def _by_id(path: PathLike, section: str, ids: list[Id], values: Sequence[int]) -
     return table
 
 
-def _look_up(table: dict[Id, int], key: Id, missing: int) -> int:
-    return table[key] if key in table else table.get(str(_plain_id(key)), missing)
+def _look_up(table: dict[Id, int], keys: list[Id], missing: int) -> list[int]:
+    try:
+        return list(map(table.__getitem__, keys))
+    except KeyError:
+        return [table.get(str(_plain_id(key)), missing) for key in keys]
 
 
 def _classes(
