@@ -116,7 +116,7 @@ def chart(ms: dict[str, float], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coco", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, default=Path("docs/speed.png"))
     args = parser.parse_args()
     cv2.setNumThreads(0)
