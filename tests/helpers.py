@@ -12,6 +12,8 @@ from pycocotools import mask as coco_mask
 from rcnn_io import ArrayLoader, Config
 
 ROOT = Path(__file__).parents[1]
+ELSEWHERE = ROOT / "tests"
+"""A child that starts in ROOT imports the checkout, not the installed package."""
 SMALL = Config(scales=[(96, 160)], image_stride=32)
 
 
@@ -64,6 +66,7 @@ def worker_threads():
 def python(*arguments, timeout=120, **options):
     command = [sys.executable, *map(str, arguments)]
     options.setdefault("env", {**os.environ, "COLUMNS": "160"})
+    options.setdefault("cwd", ELSEWHERE)
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same, epoch, script, small_loader, worker_threads
+from helpers import ELSEWHERE, assert_same, epoch, script, small_loader, worker_threads
 
 from rcnn_io import ConfigError, DataError, StatsLogger, append_flipped
 
@@ -144,8 +144,9 @@ def test_exiting_mid_epoch_does_not_wait_for_a_stalled_read(shapes_file):
 
 def test_ctrl_c_ends_a_wait(shapes_file):
     code = "import signal; signal.signal(2, signal.default_int_handler)" + STALLING + "next(loader)"
+    command = [sys.executable, "-c", code, shapes_file]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", code, shapes_file], **pipes) as process:
+    with subprocess.Popen(command, cwd=ELSEWHERE, **pipes) as process:
         try:
             assert process.stdout.readline() == "ready\n"
             process.send_signal(signal.SIGINT)

@@ -12,7 +12,7 @@ git clone --quiet "$checkout" source
 builder/bin/pip install --quiet build
 builder/bin/python -m build --outdir dist source >build.log
 
-for package in dist/*.whl dist/*.tar.gz "git+file://$checkout"; do
+for package in dist/*.whl dist/*.tar.gz "git+file://localhost$checkout"; do
     echo "== $package"
     [[ $package == git+* ]] || package="file://$work/$package"
     "$python" -m venv --clear user

@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports its module late, so `--help` needs no MXNet."""
 
 import json
+import os
 import sys
 import tempfile
 import warnings
@@ -254,6 +255,7 @@ def _warn(message: object, *_: object) -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")  # or MXNet logs a line at every bind
     warnings.showwarning = _warn  # type: ignore[assignment]
     try:
         app()
