@@ -256,6 +256,7 @@ def _warn(message: object, *_: object) -> None:
 
 def main() -> None:
     os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")  # or MXNet logs a line at every bind
+    vars(np).setdefault("bool", bool)  # MXNet imports this alias, which Python 3.12's NumPy lacks
     warnings.showwarning = _warn  # type: ignore[assignment]
     try:
         app()
