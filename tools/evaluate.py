@@ -10,16 +10,16 @@ from typing import Any
 
 import mxnet as mx
 import numpy as np
-import runs
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from models import Detector
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from rich.progress import track
 
 import rcnn_io
+import runs
+from models import Detector
 
 Array = np.typing.NDArray[Any]
 Results = list[dict[str, Any]]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import mxnet as mx
-from backbones import conv, resnet, tiny
 from mxnet.symbol import Symbol
 
 import rcnn_io
+from backbones import conv, resnet, tiny
 
 RATIOS = (0.5, 1, 2)
 

@@ -12,12 +12,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import backbones
 import mxnet as mx
+
+import backbones
+import rcnn_io
 import runs
 from models import RATIOS, Detector
-
-import rcnn_io
 
 log = logging.getLogger("train")
 
