@@ -1,75 +1,103 @@
 """MXNet data iterators for object detection.
 
-The names that can be imported from here are the public API. The modules are private.
+The names that can be imported from here, and from the modules of `rcnn_io.compat`, are the public
+API. The other modules are private.
 """
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
-from typing import Any as _Any
 
 from rcnn_io.boxes import bbox_overlaps, bbox_pred, bbox_transform, tensor_vstack
 from rcnn_io.config import Config
 from rcnn_io.datasets.coco import load_coco
+from rcnn_io.datasets.cvat import load_cvat
+from rcnn_io.datasets.im2rec import load_im2rec
+from rcnn_io.datasets.images import load_images
+from rcnn_io.datasets.labelme import load_labelme
+from rcnn_io.datasets.mixture import mix
+from rcnn_io.datasets.open_images import load_open_images
 from rcnn_io.datasets.opening import load_dataset, load_roidb
-from rcnn_io.datasets.packed import pack_roidb
+from rcnn_io.datasets.packing import pack_roidb
 from rcnn_io.datasets.results import to_coco_results
 from rcnn_io.datasets.shapes import make_shapes
 from rcnn_io.datasets.vid import load_vid
 from rcnn_io.datasets.voc import load_voc
+from rcnn_io.datasets.yolo import load_yolo
 from rcnn_io.errors import ConfigError, DataError, DataWarning
-from rcnn_io.pipeline.arrays import ArrayLoader
-from rcnn_io.pipeline.single import (
+from rcnn_io.pipeline.arrays import ArrayBatch, ArrayLoader
+from rcnn_io.pipeline.batch import unpad
+from rcnn_io.pipeline.stats import StatsLogger
+from rcnn_io.reports.check import check_dataset
+from rcnn_io.reports.evaluation import evaluate
+from rcnn_io.reports.suggest import suggest_shapes
+from rcnn_io.roidb import Roidb, append_flipped, filter_roidb
+from rcnn_io.sample.augment import Affine, ColorJitter, Crop, Flip, ScaleJitter
+from rcnn_io.sample.custom import Sample
+from rcnn_io.sample.mixing import CopyPaste, MixUp, Mosaic
+from rcnn_io.sample.plan import Bound, Plan
+from rcnn_io.sample.segmentation import get_gt_masks
+from rcnn_io.sample.steps import Context, Transform, Until
+from rcnn_io.sample.tiling import Tile
+from rcnn_io.single import (
     get_rpn_batch,
     get_rpn_pair_batch,
     get_rpn_testbatch,
     get_rpn_triple_batch,
 )
-from rcnn_io.pipeline.stats import StatsLogger
-from rcnn_io.pipeline.unpad import unpad
-from rcnn_io.roidb import Roidb, append_flipped, filter_roidb
-from rcnn_io.sample.augment import Affine, ColorJitter, Crop, Flip, ScaleJitter
-from rcnn_io.sample.custom import Sample
-from rcnn_io.sample.masks import get_gt_masks
 from rcnn_io.targets.anchors import generate_anchors
 from rcnn_io.targets.assign import assign_anchor, assign_pyramid_anchor
 from rcnn_io.targets.rois import RoiConfig, mask_targets, roi_levels, sample_rois
+from rcnn_io.targets.windows import merge_windows
 
-if _TYPE_CHECKING:
-    from rcnn_io.mx.compact import expand_labels as expand_labels
-    from rcnn_io.mx.compact import normalize_image as normalize_image
-    from rcnn_io.mx.loaders import AnchorLoader as AnchorLoader
-    from rcnn_io.mx.loaders import PyramidAnchorIterator as PyramidAnchorIterator
-    from rcnn_io.mx.loaders import TestLoader as TestLoader
-    from rcnn_io.mx.symbols import flatten_pyramid as flatten_pyramid
-    from rcnn_io.mx.symbols import proposal_targets as proposal_targets
-    from rcnn_io.mx.symbols import pyramid_proposals as pyramid_proposals
-    from rcnn_io.mx.symbols import pyramid_roi_align as pyramid_roi_align
+__version__ = "0.2.0"
 
 # These import MXNet on first use, so `from rcnn_io import *` leaves them out.
 _NEED_MXNET = {
     "AnchorLoader": "loaders",
     "PyramidAnchorIterator": "loaders",
     "TestLoader": "loaders",
+    "DataBatch": "iterator",
     "expand_labels": "compact",
     "normalize_image": "compact",
+    "resize_image": "compact",
     "flatten_pyramid": "symbols",
-    "proposal_targets": "symbols",
-    "pyramid_proposals": "symbols",
     "pyramid_roi_align": "symbols",
+    "pyramid_proposals": "proposals",
+    "proposal_targets": "roi_targets",
 }
 
 __all__ = [
-    "Affine", "ArrayLoader", "ColorJitter", "Config", "ConfigError", "Crop", "DataError",
-    "DataWarning", "Flip", "RoiConfig", "Roidb", "Sample", "ScaleJitter", "StatsLogger",
+    "Affine", "ArrayBatch", "ArrayLoader", "Bound", "ColorJitter", "Config", "ConfigError",
+    "Context", "CopyPaste", "Crop", "DataError", "DataWarning", "Flip", "MixUp", "Mosaic", "Plan",
+    "RoiConfig", "Roidb", "Sample", "ScaleJitter", "StatsLogger", "Tile", "Transform", "Until",
     "append_flipped", "assign_anchor", "assign_pyramid_anchor", "bbox_overlaps", "bbox_pred",
-    "bbox_transform", "filter_roidb", "generate_anchors", "get_gt_masks", "get_rpn_batch",
-    "get_rpn_pair_batch", "get_rpn_testbatch", "get_rpn_triple_batch", "load_coco", "load_dataset",
-    "load_roidb", "load_vid", "load_voc", "make_shapes", "mask_targets", "pack_roidb", "roi_levels",
-    "sample_rois", "tensor_vstack", "to_coco_results", "unpad",
+    "bbox_transform", "check_dataset", "evaluate", "filter_roidb", "generate_anchors",
+    "get_gt_masks", "get_rpn_batch", "get_rpn_pair_batch", "get_rpn_testbatch",
+    "get_rpn_triple_batch", "load_coco", "load_cvat", "load_dataset", "load_im2rec", "load_images",
+    "load_labelme", "load_open_images", "load_roidb", "load_vid", "load_voc", "load_yolo",
+    "make_shapes", "mask_targets", "merge_windows", "mix", "pack_roidb", "roi_levels",
+    "sample_rois", "suggest_shapes", "tensor_vstack", "to_coco_results", "unpad",
 ]  # fmt: skip
 
+if _TYPE_CHECKING:
+    from rcnn_io.mx.compact import expand_labels as expand_labels
+    from rcnn_io.mx.compact import normalize_image as normalize_image
+    from rcnn_io.mx.compact import resize_image as resize_image
+    from rcnn_io.mx.iterator import DataBatch as DataBatch
+    from rcnn_io.mx.loaders import AnchorLoader as AnchorLoader
+    from rcnn_io.mx.loaders import PyramidAnchorIterator as PyramidAnchorIterator
+    from rcnn_io.mx.loaders import TestLoader as TestLoader
+    from rcnn_io.mx.proposals import pyramid_proposals as pyramid_proposals
+    from rcnn_io.mx.roi_targets import proposal_targets as proposal_targets
+    from rcnn_io.mx.symbols import flatten_pyramid as flatten_pyramid
+    from rcnn_io.mx.symbols import pyramid_roi_align as pyramid_roi_align
+else:  # a type checker that saw this would accept any name
 
-def __getattr__(name: str) -> _Any:
-    if name not in _NEED_MXNET:
-        raise AttributeError(f"module 'rcnn_io' has no attribute {name!r}")
-    return getattr(_import_module(f"rcnn_io.mx.{_NEED_MXNET[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _NEED_MXNET:
+            raise AttributeError(f"module 'rcnn_io' has no attribute {name!r}")
+        return getattr(_import_module(f"rcnn_io.mx.{_NEED_MXNET[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_NEED_MXNET]

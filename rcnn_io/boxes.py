@@ -5,18 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from rcnn_io import limits
+from rcnn_io import limits, validate
 from rcnn_io.errors import DataError
 from rcnn_io.types import Array
 
 _LARGEST_LOG_RATIO = np.log(1000 / 16)  # keeps an untrained network's boxes finite
 
 
+def as_array(name: str, values: ArrayLike, dtype: DTypeLike = np.float64) -> Array:
+    try:
+        if values is None or np.iscomplexobj(values):
+            raise TypeError(f"it is {values!r}")
+        return np.asarray(values, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DataError(
+            f"{name} must be an array of numbers, in rows of one length: {error}"
+        ) from None
+
+
 def as_rows(name: str, values: ArrayLike, columns: int) -> Array:
     """The first `columns` columns as float64."""
-    rows = np.asarray(values, np.float64)
+    rows = as_array(name, values)
     if rows.size == 0:
         return np.empty((0, columns))
     if rows.ndim != 2 or rows.shape[1] < columns:
@@ -33,11 +44,13 @@ def centres(boxes: Array) -> Array:
     return np.asarray((boxes[..., :2] + boxes[..., 2:4]) / 2)
 
 
-def is_sound(boxes: Array) -> Array:
-    """Which boxes are finite and not inverted."""
-    x1, y1, x2, y2 = boxes.T[:4]
-    far = limits.COORDINATE
-    return np.asarray((-far < x1) & (x1 <= x2) & (x2 < far) & (-far < y1) & (y1 <= y2) & (y2 < far))
+def is_sound(boxes: Array, thin: bool = False) -> Array:
+    """Which boxes are finite and at least a pixel wide and high or, if `thin`, of any area."""
+    finite = (np.abs(boxes[:, :4]) < limits.COORDINATE).all(1)
+    with np.errstate(invalid="ignore"):
+        spans = boxes[:, 2:4] - boxes[:, :2]
+    large = spans > -1 if thin else spans >= 0
+    return np.asarray(finite & large.all(1))
 
 
 def describe_unsound(box: Array) -> str:
@@ -48,7 +61,8 @@ def describe_unsound(box: Array) -> str:
 
 def mirror(boxes: Array, width: ArrayLike) -> Array:
     mirrored = boxes.copy()
-    mirrored[:, 0], mirrored[:, 2] = width - boxes[:, 2] - 1, width - boxes[:, 0] - 1
+    mirrored[:, 0] = width - boxes[:, 2] - 1
+    mirrored[:, 2] = width - boxes[:, 0] - 1
     return mirrored
 
 
@@ -56,18 +70,40 @@ def clip(boxes: Array, height: float, width: float) -> Array:
     return np.asarray(np.minimum(np.maximum(boxes, 0), (width - 1, height - 1) * 2))
 
 
-def bbox_overlaps(boxes: ArrayLike, query: ArrayLike) -> Array:
-    """(len(boxes), len(query)) intersections over unions, in float64."""
-    a, b = as_rows("boxes", boxes, 4), as_rows("query", query, 4)
+def intersections(a: Array, b: Array) -> Array:
+    """(len(a), len(b)) shared areas."""
     width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0]) + 1
     height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1]) + 1
-    shared = width.clip(0) * height.clip(0)
+    return np.asarray(width.clip(0) * height.clip(0))
+
+
+def bbox_overlaps(boxes: ArrayLike, query: ArrayLike) -> Array:
+    """Intersections over unions.
+
+    Args:
+        boxes: (N, 4) inclusive x1, y1, x2, y2.
+        query: (K, 4), likewise.
+
+    Returns:
+        (N, K) float64.
+    """
+    a = as_rows("boxes", boxes, 4)
+    b = as_rows("query", query, 4)
+    shared = intersections(a, b)
     union = sizes(a).prod(1)[:, None] + sizes(b).prod(1) - shared
     return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0))
 
 
 def bbox_transform(anchors: ArrayLike, gt: ArrayLike) -> Array:
-    """(N, 4) targets from each anchor to its box: centre offsets, then logs of the size ratios."""
+    """The regression targets from each anchor to its box.
+
+    Args:
+        anchors: (N, 4) inclusive x1, y1, x2, y2.
+        gt: (N, 4), the box of each anchor.
+
+    Returns:
+        (N, 4): the centre's offsets over the anchor's size, then the logs of the size ratios.
+    """
     start, end = as_rows("anchors", anchors, 4), as_rows("gt", gt, 4)
     if len(start) != len(end):
         raise DataError(f"{len(start)} anchors need as many boxes in gt, not {len(end)}")
@@ -76,8 +112,17 @@ def bbox_transform(anchors: ArrayLike, gt: ArrayLike) -> Array:
 
 
 def bbox_pred(boxes: ArrayLike, deltas: ArrayLike) -> Array:
-    """Undoes `bbox_transform`. `deltas` is (N, 4), or (N, 4·classes), and so is the result."""
-    start, given = as_rows("boxes", boxes, 4)[:, None], np.asarray(deltas, np.float64)
+    """Undoes `bbox_transform`.
+
+    Args:
+        boxes: (N, 4) anchors or RoIs.
+        deltas: (N, 4), or (N, 4·classes).
+
+    Returns:
+        Boxes, in the shape of `deltas`.
+    """
+    start = as_rows("boxes", boxes, 4)[:, None]
+    given = as_array("deltas", deltas)
     if given.ndim != 2 or len(given) != len(start) or given.shape[1] % 4:
         raise DataError(f"deltas must have the shape ({len(start)}, 4·classes), not {given.shape}")
     steps = given.reshape(len(given), given.shape[1] // 4, 4)
@@ -87,8 +132,21 @@ def bbox_pred(boxes: ArrayLike, deltas: ArrayLike) -> Array:
 
 
 def tensor_vstack(tensor_list: Sequence[ArrayLike], pad: float = 0) -> Array:
-    """Joins tensors along the first axis, padding the other axes to the largest."""
-    tensors = [np.atleast_1d(tensor) for tensor in tensor_list]
+    """Joins tensors along the first axis, padding the other axes to the largest.
+
+    Args:
+        tensor_list: One or more arrays of one rank.
+        pad: The value of the padding. The type widens if it cannot hold it.
+    """
+    validate.number("pad", 0 if isinstance(pad, float) else pad, -(2**63), 2**63)
+    if not validate.is_list(tensor_list):
+        raise DataError(f"tensor_list must be a list of arrays, not {tensor_list!r}")
+    tensors = []
+    for tensor in tensor_list:
+        own_type = getattr(tensor, "dtype", None)
+        if own_type is None or own_type.kind not in "biuf":
+            as_array("Each tensor", tensor)
+        tensors.append(np.atleast_1d(tensor))
     if len({tensor.ndim for tensor in tensors}) != 1:
         shapes = [tensor.shape for tensor in tensors]
         raise DataError(f"tensor_vstack needs one or more tensors of one rank, not {shapes}")

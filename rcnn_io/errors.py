@@ -1,8 +1,21 @@
 """What the package raises and warns about."""
 
+from __future__ import annotations
+
 
 class DataError(ValueError):
     """A file or record is wrong. The message names it, the cause and the fix."""
+
+    row: int | None = None
+    """The record's row in the roidb, where a loader met the error."""
+
+
+class ReadError(DataError):
+    """A file's bytes could not be had. If that `may_pass`, it is worth another try."""
+
+    def __init__(self, message: str, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass
 
 
 class ConfigError(ValueError):
@@ -10,4 +23,4 @@ class ConfigError(ValueError):
 
 
 class DataWarning(UserWarning):
-    """Data was clipped, dropped or ignored."""
+    """Data or a setting was clipped, dropped or ignored, or looks wrong."""

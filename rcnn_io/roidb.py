@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import msgspec
 import numpy as np
 
 from rcnn_io import boxes as box_ops
-from rcnn_io import files, limits
-from rcnn_io.errors import DataError
-from rcnn_io.types import Array, Record, Records
+from rcnn_io import limits, sources
+from rcnn_io.errors import ConfigError, DataError
+from rcnn_io.types import Array, Record, Records, Size
 
 BACKGROUND = "__background__"
-_NO_BOXES, _NO_CLASSES = np.empty((0, 4), np.float32), np.empty(0, np.int32)
+MIXTURE = "mix_share"
+"""The key under which `mix` gives a record its set's number and share."""
+_NO_BOXES = np.empty((0, 4), np.float32)
+_NO_CLASSES = np.empty(0, np.int32)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,18 @@ class Columns:
     def span(self, row: int) -> slice:
         return slice(self.starts[row], self.starts[row + 1])
 
+    def size(self, row: int) -> Size:
+        return int(self.heights[row]), int(self.widths[row])
+
+    def locate(self, index: int) -> tuple[int, int]:
+        """The record of a box, and the box's place in it."""
+        row = int(np.searchsorted(self.starts, index, side="right")) - 1
+        return row, int(index - self.starts[row])
+
+    def box_ends(self) -> Array:
+        """(boxes, 2): the width and height of each box's image."""
+        return np.repeat(np.stack([self.widths, self.heights], 1), np.diff(self.starts), axis=0)
+
     def owners(self) -> Array:
         """The record of each box."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
@@ -48,7 +63,7 @@ class Columns:
         return np.diff(starts_of(chosen)[self.starts])
 
     def describe(self, row: int) -> str:
-        return f"record {row} ({files.name_of(self.rest[row]['image'])})"
+        return f"record {row} ({sources.name_of(self.rest[row]['image'])})"
 
     def take(self, rows: Array) -> Columns:
         counts = np.diff(self.starts)[rows]
@@ -82,8 +97,10 @@ class Columns:
 class Roidb(Sequence[dict[str, Any]]):
     """An immutable sequence of records. Indexing gives a new dict; slicing and `+` give a Roidb.
 
-    `classes` holds the names, background first. `category_ids[c]` is the annotation file's id of
-    class c, and None for the background. Both are empty where the source has none.
+    Args:
+        records: Mappings with `image`, `height`, `width`, `boxes` (G, 4) and `gt_classes` (G,).
+        classes: The names, background first. Empty where the source has none.
+        category_ids: The annotation file's id of each class, and None for the background.
     """
 
     def __init__(
@@ -92,11 +109,14 @@ class Roidb(Sequence[dict[str, Any]]):
         classes: Sequence[str] = (),
         category_ids: Sequence[int | str | None] = (),
     ) -> None:
-        if isinstance(records, Roidb):
-            classes, category_ids = classes or records.classes, category_ids or records.category_ids
         self._columns = columns_of(records)
-        self.classes: tuple[str, ...] = tuple(classes)
-        self.category_ids: tuple[int | str | None, ...] = tuple(category_ids)
+        self.classes: tuple[str, ...] = _listed("classes", classes)
+        self.category_ids: tuple[int | str | None, ...] = _listed("category_ids", category_ids)
+        if isinstance(records, Roidb):
+            self.classes = self.classes or records.classes
+            self.category_ids = self.category_ids or records.category_ids
+        elif not isinstance(records, Columns):  # the caller may go on to change its dicts
+            self._columns = replace(self._columns, rest=list(map(dict, self._columns.rest)))
 
     def __len__(self) -> int:
         return len(self._columns)
@@ -110,17 +130,14 @@ class Roidb(Sequence[dict[str, Any]]):
         if not isinstance(index, (int, np.integer)):
             return self._with(columns.take(np.arange(len(self))[index]))
         row = range(len(self))[index]
-        record = {
-            **columns.rest[row],
+        return {
+            **{key: _own_copy(value) for key, value in columns.rest[row].items()},
             "height": int(columns.heights[row]),
             "width": int(columns.widths[row]),
             "boxes": columns.boxes[columns.span(row)].copy(),
             "gt_classes": columns.classes[columns.span(row)].copy(),
             "flipped": bool(columns.flipped[row]),
         }
-        if record.get("segmentation") is not None:
-            record["segmentation"] = [parsed(entry) for entry in record["segmentation"]]
-        return record
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (self[row] for row in range(len(self)))
@@ -147,7 +164,11 @@ class Roidb(Sequence[dict[str, Any]]):
 
 
 def append_flipped(roidb: Records) -> Roidb:
-    """The records, then each one's mirror image."""
+    """The records, then each one's mirror image.
+
+    Args:
+        roidb: N records. The result has 2N, and the second N have the opposite `flipped`.
+    """
     source = Roidb(roidb)
     columns = source._columns
     mirrored = replace(
@@ -160,9 +181,36 @@ def append_flipped(roidb: Records) -> Roidb:
 
 
 def filter_roidb(roidb: Records) -> Roidb:
-    """The records that have at least one ground-truth box."""
+    """The records that have at least one ground-truth box.
+
+    Args:
+        roidb: Records. A row of class 0 is a proposal, and does not count.
+    """
     source = Roidb(roidb)
     return source[source._columns.count(source._columns.classes != 0) > 0]
+
+
+class Mixture(NamedTuple):
+    sets: Array
+    """Each record's set, from 0."""
+    shares: Array
+    """Each set's share of the draws."""
+
+
+def mixture_of(columns: Columns) -> Mixture | None:
+    """None unless the roidb is from `mix`."""
+    marks = [record.get(MIXTURE) for record in columns.rest]
+    plain = marks.count(None)
+    if plain == len(marks):
+        return None
+    if plain:
+        raise DataError(
+            f"{columns.describe(marks.index(None))} has no share, and others are from mix(). "
+            "Give every data set to one call of mix()."
+        )
+    # Two mixtures that were joined by + may both have a set 0, but then mostly in other shares.
+    distinct, sets = np.unique(np.array(marks), axis=0, return_inverse=True)
+    return Mixture(sets.ravel().astype(np.int64), distinct[:, 1] / distinct[:, 1].sum())
 
 
 def starts_of(counts: Any) -> Array:
@@ -176,6 +224,23 @@ def parsed(segmentation: Any) -> Any:
     return segmentation
 
 
+def _own_copy(value: Any) -> Any:
+    """Copies the containers that a caller could write into. A source stays the same object."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if type(value) is list:
+        return [_own_copy(item) for item in value]
+    if type(value) is dict:
+        return {key: _own_copy(item) for key, item in value.items()}
+    return parsed(value)
+
+
+def _listed(name: str, values: Any) -> tuple[Any, ...]:
+    if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
+        raise ConfigError(f"{name} must be a list, not {values!r}")
+    return tuple(values)
+
+
 def ignore_boxes(record: Record) -> Array:
     return box_ops.as_rows("ignore_boxes", _or(record.get("ignore_boxes"), ()), 4)
 
@@ -185,7 +250,7 @@ def columns_of(records: Iterable[Record] | Columns) -> Columns:
         return records
     if isinstance(records, Roidb):
         return records._columns
-    if files.is_path(records) or not isinstance(records, Iterable):
+    if sources.is_source(type(records)) or not isinstance(records, Iterable):
         raise DataError(
             f"A roidb is a list of records, not {records!r}. See load_coco and load_voc."
         )
@@ -198,7 +263,7 @@ def columns_of(records: Iterable[Record] | Columns) -> Columns:
         raise
 
 
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
+_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
 
 
 def _or(value: Any, default: Any) -> Any:
@@ -210,8 +275,8 @@ def _gather(rest: list[Record]) -> Columns:
     if not np.all((sizes >= 1) & (sizes < limits.COORDINATE) & (sizes == np.round(sizes))):
         raise ValueError("height and width must be whole numbers from 1")
     for kind in {type(record["image"]) for record in rest}:
-        if not (issubclass(kind, (str, bytes)) or {"__fspath__", "read_bytes"} & set(dir(kind))):
-            raise ValueError("image must be a path, or an object with read_bytes()")
+        if not sources.is_source(kind):
+            raise ValueError("image must be a path or a URL, or an object with read_bytes()")
     boxes = [record.get("boxes", _NO_BOXES) for record in rest]
     classes = [record.get("gt_classes", _NO_CLASSES) for record in rest]
     counts = list(map(len, boxes))
@@ -221,11 +286,16 @@ def _gather(rest: list[Record]) -> Columns:
     all_classes = np.concatenate([_NO_CLASSES, *classes])
     if all_classes.dtype.kind not in "iuf" or np.any(all_classes != np.round(all_classes)):
         raise ValueError("gt_classes must be whole numbers")
+    if np.any((all_classes >= 2**31) | (all_classes <= -(2**31))):
+        raise ValueError("a class is too large. Number the classes from 1")
+    flipped = [record.get("flipped") or False for record in rest]
+    if not set(flipped) <= {False, True}:
+        raise ValueError("flipped must be True or False")
     return Columns(
         rest,
         sizes[0].astype(np.int32),
         sizes[1].astype(np.int32),
-        np.array([record.get("flipped", False) for record in rest], bool),
+        np.array(flipped, bool),
         starts_of(counts),
         all_boxes.astype(np.float32, copy=False),
         all_classes.astype(np.int32, copy=False),
@@ -242,7 +312,7 @@ def _explain(row: int, record: Any) -> None:
             raise DataError(f"record {row} is a {type(record).__name__}. Give a dict.") from None
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise DataError(
-            f"record {row} ({files.name_of(record.get('image', 'no image'))}): {cause}. "
+            f"record {row} ({sources.name_of(record.get('image', 'no image'))}): {cause}. "
             "A record has image, height, width, boxes (G, 4) and gt_classes (G,)."
         ) from None
 
@@ -250,8 +320,11 @@ def _explain(row: int, record: Any) -> None:
 def _mirror_rest(columns: Columns, row: int) -> Record:
     record = columns.rest[row]
     changes: dict[str, Any] = {}
-    if len(_or(record.get("ignore_boxes"), ())):
-        mirrored = box_ops.mirror(ignore_boxes(record), columns.widths[row])
+    if record.get("ignore_boxes") is not None:
+        try:
+            mirrored = box_ops.mirror(ignore_boxes(record), columns.widths[row])
+        except DataError as error:
+            raise DataError(f"{columns.describe(row)}: {error}") from None
         changes["ignore_boxes"] = mirrored.astype(np.float32)
     if record.get("cache_seg_inst") is not None:
         # FCIS writes a second, mirrored file for a flipped record. Here the two share one file.

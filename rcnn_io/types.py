@@ -15,6 +15,8 @@ Size = tuple[int, int]
 Shape = tuple[int, ...]
 Matrix = tuple[float, float, float, float, float, float]
 """A 2 × 3 affine map of (x, y), row by row. Pixel i covers [i, i + 1)."""
+Window = tuple[int, int, int, int]
+"""Left, top, right and bottom edges, in whole pixels."""
 Record = Mapping[str, Any]
 Records = Sequence[Record]
 PathLike = Union[str, "os.PathLike[str]"]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Collection, Iterable
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
 from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 
+from rcnn_io import limits
 from rcnn_io.errors import ConfigError
 from rcnn_io.types import Seed
 
@@ -20,9 +22,11 @@ def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     if not (_is_number(value) and least <= value < math.inf and value == int(value)):
         raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if value > most:
+        raise ConfigError(f"{name} is {value!r}, over the limit of {most:,}. Lower it.")
     return int(value)
 
 
@@ -41,7 +45,7 @@ def share(name: str, value: Any) -> float:
 def numbers(
     name: str, values: Any, count: int | None = None, positive: bool = False
 ) -> tuple[float, ...]:
-    items = np.array(values, dtype=object).ravel().tolist()
+    items = _flat(values)
     least = 0 if positive else -math.inf
     fits = len(items) == count if count else len(items) > 0
     if not (fits and all(_is_number(item) and least < item < math.inf for item in items)):
@@ -50,6 +54,24 @@ def numbers(
             f"{name} must be a list of {count or 'one or more'} {kind} numbers, not {values!r}"
         )
     return tuple(map(float, items))
+
+
+def is_list(values: object) -> bool:
+    if isinstance(values, np.ndarray):
+        return values.ndim > 0
+    return isinstance(values, Sequence) and not isinstance(values, (str, bytes))
+
+
+def is_nested(values: Any) -> bool:
+    return is_list(values) and len(values) > 0 and is_list(values[0])
+
+
+def _flat(values: Any) -> list[Any]:
+    if isinstance(values, np.ndarray):
+        return list(values.ravel().tolist())
+    if is_list(values):
+        return [item for inner in values for item in _flat(inner)]
+    return [values]
 
 
 def interval(name: str, values: Any, most: float = math.inf) -> tuple[float, float]:
@@ -61,7 +83,7 @@ def interval(name: str, values: Any, most: float = math.inf) -> tuple[float, flo
 
 def size(name: str, values: Any) -> tuple[int, int]:
     first, second = numbers(name, values, 2, positive=True)
-    return whole(name, first), whole(name, second)
+    return whole(name, first, 1, limits.SIDE), whole(name, second, 1, limits.SIDE)
 
 
 def flag(name: str, value: Any) -> bool:
@@ -71,8 +93,26 @@ def flag(name: str, value: Any) -> bool:
 
 
 def choice(name: str, value: T, allowed: Collection[object]) -> T:
-    if value not in list(allowed):
+    if not isinstance(value, (str, type(None))) or value not in allowed:
         raise ConfigError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise ConfigError(f"{name} must be text, not {value!r}")
+    return value
+
+
+def path(name: str, value: Any) -> str:
+    if not isinstance(value, (str, bytes, os.PathLike)) or "\0" in os.fsdecode(value):
+        raise ConfigError(f"{name} must be a path, not {value!r}")
+    return os.fsdecode(value)
+
+
+def function(name: str, value: T) -> T:
+    if not callable(value):
+        raise ConfigError(f"{name} must be a function, not {value!r}")
     return value
 
 
@@ -89,8 +129,17 @@ def generator(rng: Seed) -> np.random.Generator:
     if isinstance(rng, np.random.Generator):
         return rng
     if rng is None or isinstance(rng, np.random.RandomState):
-        rng = int((rng or np.random).randint(2**31))
+        stream = np.random if rng is None else rng
+        rng = int(stream.randint(2**31))
     return np.random.default_rng(whole("rng", rng, 0))
+
+
+def check_field(frozen: object, name: str, rule: Callable[..., object], *bounds: object) -> None:
+    """Puts a field of a frozen dataclass through a rule. A field whose default is None may be."""
+    value = getattr(frozen, name)
+    if value is None and getattr(type(frozen), name, "no default") is None:
+        return
+    store(frozen, **{name: rule(name, value, *bounds)})
 
 
 def store(frozen: object, **values: object) -> None:

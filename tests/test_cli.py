@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from rcnn_io import load_roidb
 from rcnn_io.cli.app import app
-from rcnn_io.datasets.findings import Kind
+from rcnn_io.findings import Kind
 
 
 def invoke(*arguments):
@@ -138,7 +138,7 @@ def test_show_draws_the_anchors_that_the_batch_marks(shapes):
     from helpers import epoch
 
     from rcnn_io import bbox_overlaps
-    from rcnn_io.cli.show import labelled_anchors
+    from rcnn_io.reports.show import labelled_anchors
     from rcnn_io.targets.anchors import Anchors
 
     (batch,) = epoch(shapes[:1], 1, feat_strides=(4, 8))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import rcnn_io
 from rcnn_io import ConfigError
-from rcnn_io.pipeline.options import device_slices
+from rcnn_io.pipeline.devices import device_slices
 
 mx = pytest.importorskip("mxnet")
 TWO = [mx.cpu(0), mx.cpu(1)]

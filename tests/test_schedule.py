@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import rcnn_io
 from rcnn_io import ColorJitter, Config, ConfigError, Crop, DataError, Flip
+from rcnn_io.pipeline.schedule import Place
 
 RANDOM = {
     "shuffle": True,
@@ -26,10 +27,11 @@ def rows_of(roidb, batch_size, epochs=1, **options):
     """Each epoch's real rows, batch by batch, straight from the schedule."""
     with small_loader(roidb, batch_size, workers=0, **options) as loader:
         planned = [
-            [loader._stream.schedule.batch(e, n) for n in range(len(loader))] for e in range(epochs)
+            [loader._stream.schedule.turn(Place(e, n)) for n in range(len(loader))]
+            for e in range(epochs)
         ]
-    assert all(len(rows) == batch_size for each in planned for rows, _ in each)
-    return [[rows[: batch_size - pad] for rows, pad in each] for each in planned]
+    assert all(len(rows) == batch_size for each in planned for rows, _, _ in each)
+    return [[rows[: batch_size - pad] for rows, _, pad in each] for each in planned]
 
 
 def test_batches_are_the_same_for_any_workers(coco):

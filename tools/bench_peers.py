@@ -24,8 +24,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import rcnn_io
-from rcnn_io.cli.bench import Case, bare_pass, epoch, make_loader
-from rcnn_io.cli.workloads import WORKLOADS
+from rcnn_io.mx.bench import Case, bare_pass, epoch, make_loader
+from rcnn_io.reports.workloads import WORKLOADS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 oracle = importlib.import_module("oracle")

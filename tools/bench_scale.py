@@ -22,7 +22,7 @@ import numpy as np
 import simplejpeg
 
 import rcnn_io
-from rcnn_io.cli.workloads import WORKLOADS
+from rcnn_io.reports.workloads import WORKLOADS
 
 Figures = dict[str, float]
 FPN: dict[str, Any] = {"feat_strides": WORKLOADS["fpn"].anchors.strides, "allowed_border": math.inf}

@@ -2,18 +2,20 @@ cdef extern from "assign.h" nogil:
     ctypedef struct Grid:
         pass
     ctypedef struct Rule:
-        double border, negative, positive, crowd_share
+        double border, negative, positive, crowd_share, least_forced
         int64_t batch, most_positives
-        int clobber, balance, class_labels
+        int clobber, balance, class_labels, forced_class
         double mean[4]
         double std[4]
         double weight[4]
+    ctypedef struct Steps:
+        size_t start, shape, cell, coordinate
     ctypedef struct Level:
         int rows, columns, stride, shapes
         const double *anchors
         size_t start, end
         int output
-        size_t label_offset, cell_offset, cells
+        Steps label, target
     ctypedef struct Output:
         float *label
         float *target
@@ -41,6 +43,27 @@ cdef enum:
     MOST_LEVELS = 16
 
 
+# In the order of dialect.LabelOrder.
+cdef enum:
+    BY_LEVEL
+    BY_SHAPE
+    BY_CELL
+
+
+cdef void lay_out(Level *level, int order, size_t before, size_t cells) noexcept:
+    """Its tensors have `cells` cells in all, and `before` of them belong to earlier levels."""
+    cdef size_t shapes = level.shapes, own = level.rows * level.columns
+    if order == BY_CELL:
+        level.label = Steps(before * shapes, 1, shapes, 0)
+        level.target = Steps(4 * before * shapes, 4, 4 * shapes, 1)
+        return
+    level.target = Steps(before, 4 * cells, 1, cells)
+    if order == BY_SHAPE:
+        level.label = Steps(before, cells, 1, 0)
+    else:
+        level.label = Steps(before * shapes, own, 1, 0)
+
+
 cdef const double *checked_boxes(const double[:, ::1] boxes, int columns) except? NULL:
     cdef Py_ssize_t i, k
     require(boxes.shape[1] == columns, "boxes have the wrong number of columns")
@@ -55,15 +78,18 @@ cdef class Matcher:
 
     cdef Rule rule
     cdef Level levels[MOST_LEVELS]
-    cdef int level_count
+    cdef int level_count, order
     cdef list held
 
-    def __cinit__(self, strides, anchors, Rule rule):
+    def __cinit__(self, strides, anchors, Rule rule, int order):
         cdef const double[:, ::1] shapes
         require(0 < len(strides) == len(anchors) <= MOST_LEVELS, "wrong number of levels")
         require(rule.batch == -1 or 0 <= rule.most_positives <= rule.batch, "wrong sample size")
         require(0 < rule.negative <= rule.positive, "wrong thresholds")
-        self.rule, self.level_count, self.held = rule, len(strides), []
+        self.rule = rule
+        self.order = order
+        self.level_count = len(strides)
+        self.held = []
         for i in range(self.level_count):
             shapes = anchors[i]
             self.held.append(shapes)
@@ -75,7 +101,7 @@ cdef class Matcher:
 cdef class Assign(Job):
     """`outputs` holds one entry for all levels together, or one for each level.
 
-    An entry is flat (label, target, weight), then for the sparse form (label_index, target_index).
+    An entry is flat (label, target, weight), then if `sparse` (label_index, target_index).
     """
 
     cdef Assignment job
@@ -85,7 +111,7 @@ cdef class Assign(Job):
 
     def __cinit__(
         self, Matcher matcher not None, feature_sizes, size, const double[:, ::1] boxes not None,
-        const double[:, ::1] crowds not None, uint64_t seed, outputs,
+        const double[:, ::1] crowds not None, uint64_t seed, outputs, bint sparse,
     ):
         self.held = [matcher, boxes, crowds]
         self.job.rule, self.job.random = matcher.rule, seed
@@ -97,7 +123,7 @@ cdef class Assign(Job):
         require(len(feature_sizes) == matcher.level_count, "each level needs a size")
         require(self.job.output_count in (1, self.job.level_count), "wrong number of outputs")
 
-        cdef size_t start = 0, cells = 0
+        cdef size_t start = 0
         cdef bint joint = self.job.output_count == 1
         cdef Level *level
         cdef int i
@@ -109,23 +135,24 @@ cdef class Assign(Job):
             require(4.0 * (start + <double>level.rows * level.columns * level.shapes) <= MOST,
                     "too many anchors")
             require(not joint or level.shapes == self.levels[0].shapes, "levels differ in shapes")
-            level.cells = level.rows * level.columns
-            level.start, level.end = start, start + level.cells * level.shapes
+            level.start = start
+            level.end = start + level.rows * level.columns * level.shapes
+            level.output = 0 if joint else i
+            start = level.end
+        for i in range(matcher.level_count):
+            level = &self.levels[i]
             if joint:
-                level.output, level.label_offset, level.cell_offset = 0, start, cells
+                lay_out(level, matcher.order, level.start // level.shapes, start // level.shapes)
             else:
-                level.output, level.label_offset, level.cell_offset = i, 0, 0
-                self.bind(i, outputs[i], level.end - level.start)
-            start, cells = level.end, cells + level.cells
+                lay_out(level, matcher.order, 0, level.rows * level.columns)
+                self.bind(i, outputs[i], level.end - level.start, sparse)
         if joint:
-            self.bind(0, outputs[0], start)
-            for i in range(matcher.level_count):
-                self.levels[i].cells = cells
+            self.bind(0, outputs[0], start, sparse)
 
-    cdef int bind(self, int i, tensors, size_t anchors) except -1:
+    cdef int bind(self, int i, tensors, size_t anchors, bint sparse) except -1:
         cdef Output *out = &self.outputs[i]
         out.size = anchors
-        if len(tensors) == 5:
+        if sparse:
             require(self.job.rule.batch > 0, "sparse labels need sampling")
             out.size = self.job.rule.batch
             out.label_index = self.indices(tensors[3], out.size)

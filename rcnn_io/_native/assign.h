@@ -5,16 +5,23 @@
 typedef struct {
     double border, negative, positive, crowd_share; /* a share of 0 ignores crowds */
     int64_t batch, most_positives;                  /* a batch of -1 keeps every anchor */
+    double least_forced;                            /* a box's best IoU must reach it to force */
     int clobber, balance, class_labels;
+    int forced_class; /* a forced anchor holds the class of the last box that forces it */
     double mean[4], std[4], weight[4];
 } Rule;
+
+/* Where a level's values lie in a tensor: the toolkits order them differently. */
+typedef struct {
+    size_t start, shape, cell, coordinate; /* the first value, and the step for each index */
+} Steps;
 
 typedef struct {
     int rows, columns, stride, shapes;
     const double *anchors;   /* (shapes, 4) */
-    size_t start, end;       /* its anchors in label order */
-    int output;              /* which of the outputs it writes to, */
-    size_t label_offset, cell_offset, cells; /* where, and how many cells that output has */
+    size_t start, end;       /* its anchors, in the order level, shape, row, column */
+    int output;              /* which of the outputs it writes to */
+    Steps label, target;
 } Level;
 
 /* Dense tensors or, with the two indices, lists of the kept anchors. */
@@ -57,15 +64,18 @@ VECTORISED static size_t count_kind(const uint8_t *kinds, size_t n, uint8_t kind
     return count;
 }
 
-static void classify(const Assignment *job, const Grid *grids, size_t grid_count, uint8_t *marks) {
+/* `forcing` gets each box's IoU that makes an anchor positive whatever the thresholds. */
+static void classify(const Assignment *job, const Grid *grids, size_t grid_count, uint8_t *marks,
+                     double *forcing) {
     const Rule *rule = &job->rule;
     for (size_t g = 0; g < grid_count; g++) mark_outside(grids + g, marks);
     for (size_t b = 0; b < job->box_count; b++) {
         const double *box = job->boxes + 5 * b;
         double best = 0;
         for (size_t g = 0; g < grid_count; g++) best = fmax(best, best_iou(grids + g, box));
+        forcing[b] = best > 0 && best >= rule->least_forced ? best : INFINITY;
         for (size_t g = 0; g < grid_count && best > 0; g++)
-            mark_box(grids + g, box, best, rule->negative, rule->positive, marks);
+            mark_box(grids + g, box, forcing[b], rule->negative, rule->positive, marks);
     }
     for (size_t b = 0; b < job->crowd_count && rule->crowd_share > 0; b++)
         for (size_t g = 0; g < grid_count; g++)
@@ -113,16 +123,27 @@ static void sample(Assignment *job, uint8_t *kinds, uint32_t *chosen) {
         job->kept += draw(kinds, 0, total, NEGATIVE, wanted, &job->random, chosen + job->kept);
 }
 
+static inline double overlap_at(const Grid *grid, int x, int y, const double *box) {
+    double intersection = shared(&grid->x, x, box) * shared(&grid->y, y, box + 1);
+    return intersection > 0 ? iou(intersection, grid->area + area_of(box)) : 0;
+}
+
 static size_t closest_box(const Assignment *job, const Grid *grid, int x, int y) {
     size_t closest = 0;
     double best = 0;
     for (size_t b = 0; b < job->box_count; b++) {
-        const double *box = job->boxes + 5 * b;
-        double intersection = shared(&grid->x, x, box) * shared(&grid->y, y, box + 1);
-        double overlap = intersection > 0 ? iou(intersection, grid->area + area_of(box)) : 0;
+        double overlap = overlap_at(grid, x, y, job->boxes + 5 * b);
         if (overlap > best) best = overlap, closest = b;
     }
     return closest;
+}
+
+static double class_at(const Assignment *job, const Grid *grid, int x, int y, const double *closest,
+                       const double *forcing) {
+    if (job->rule.forced_class && overlap_at(grid, x, y, closest) < job->rule.positive)
+        for (size_t b = job->box_count; b--;)
+            if (overlap_at(grid, x, y, job->boxes + 5 * b) == forcing[b]) return job->boxes[5 * b + 4];
+    return closest[4];
 }
 
 /* Writes the centre offset to deltas[0] and the log of the size ratio to deltas[2]. */
@@ -132,17 +153,19 @@ static void regress(const Line *line, int cell, const double *edges, double *del
     deltas[2] = log((edges[2] - edges[0] + 1) / size);
 }
 
-/* Writes the `n`th kept anchor, which is at `index` in label order. */
-static void write_anchor(const Assignment *job, const Grid *grids, size_t n, size_t index, uint8_t *matched) {
+/* Writes the `n`th kept anchor, which is number `index` of all. */
+static void write_anchor(const Assignment *job, const Grid *grids, size_t n, uint32_t index,
+                         const double *forcing, uint8_t *matched) {
     const Level *level = job->levels;
     for (; index >= level->end; level++) grids += level->shapes;
     const Output *out = job->outputs + level->output;
-    size_t within = index - level->start, label_at = level->label_offset + within;
+    uint32_t within = index - level->start, cells = level->rows * level->columns;
+    size_t shape = within / cells, cell = within % cells;
+    size_t label_at = level->label.start + shape * level->label.shape + cell * level->label.cell;
     if (out->label_index) out->label_index[n] = label_at, label_at = n;
     out->label[label_at] = 0;
     if (n >= job->positives) return;
 
-    size_t cells = (size_t)level->rows * level->columns, shape = within / cells, cell = within % cells;
     int x = cell % level->columns, y = cell / level->columns;
     size_t b = closest_box(job, grids + shape, x, y);
     const double *box = job->boxes + 5 * b;
@@ -150,9 +173,10 @@ static void write_anchor(const Assignment *job, const Grid *grids, size_t n, siz
     regress(&grids[shape].x, x, box, deltas);
     regress(&grids[shape].y, y, box + 1, deltas + 1);
     matched[b] = 1;
-    out->label[label_at] = job->rule.class_labels ? box[4] : 1;
+    out->label[label_at] = job->rule.class_labels ? class_at(job, grids + shape, x, y, box, forcing) : 1;
     for (int k = 0; k < 4; k++) {
-        size_t at = (4 * shape + k) * level->cells + level->cell_offset + cell;
+        const Steps *step = &level->target;
+        size_t at = step->start + shape * step->shape + cell * step->cell + k * step->coordinate;
         if (out->target_index) out->target_index[4 * n + k] = at, at = 4 * n + k;
         out->target[at] = (deltas[k] - job->rule.mean[k]) / job->rule.std[k];
         out->weight[at] = job->rule.weight[k];
@@ -160,9 +184,9 @@ static void write_anchor(const Assignment *job, const Grid *grids, size_t n, siz
 }
 
 static void clear(const Output *out) {
-    stream_fill(out->label, -1, out->size);
-    stream_fill(out->target, 0, 4 * out->size);
-    stream_fill(out->weight, 0, 4 * out->size);
+    store_fill(out->label, -1, out->size);
+    store_fill(out->target, 0, 4 * out->size);
+    store_fill(out->weight, 0, 4 * out->size);
     if (out->label_index) {
         memset(out->label_index, -1, out->size * sizeof(int32_t));
         memset(out->target_index, -1, 4 * out->size * sizeof(int32_t));
@@ -176,18 +200,19 @@ static int assign(Assignment *job) {
     Grid *grids = malloc(grid_count * sizeof(Grid)), *grid = grids;
     uint8_t *kinds = malloc(total), *matched = calloc(job->box_count + 1, 1);
     uint32_t *chosen = malloc(total * sizeof(uint32_t));
-    int status = grids && kinds && matched && chosen ? DONE : NO_MEMORY;
+    double *forcing = malloc((job->box_count + 1) * sizeof(double));
+    int status = grids && kinds && matched && chosen && forcing ? DONE : NO_MEMORY;
     if (status == DONE) {
         for (const Level *l = job->levels; l < job->levels + job->level_count; l++)
             for (size_t a = 0; a < (size_t)l->shapes; a++)
                 *grid++ = grid_of(l->anchors + 4 * a, l->stride, l->rows, l->columns, job->height,
                                   job->width, job->rule.border, l->start + a * l->rows * l->columns);
-        classify(job, grids, grid_count, kinds);
+        classify(job, grids, grid_count, kinds, forcing);
         sample(job, kinds, chosen);
         for (size_t o = 0; o < job->output_count; o++) clear(job->outputs + o);
-        for (size_t n = 0; n < job->kept; n++) write_anchor(job, grids, n, chosen[n], matched);
+        for (size_t n = 0; n < job->kept; n++) write_anchor(job, grids, n, chosen[n], forcing, matched);
         job->unmatched = count_kind(matched, job->box_count, 0);
     }
-    free(grids), free(kinds), free(matched), free(chosen);
+    free(grids), free(kinds), free(matched), free(chosen), free(forcing);
     return status;
 }

@@ -1,7 +1,9 @@
 /* The inner loops of resample.h. Each has a plain form, and an AVX2 form with the same result that
  * does as many whole vectors as fit. */
 #pragma once
-#include <stdint.h>
+#include "store.h"
+
+enum { OPAQUE = 128 }; /* the weight of a layer that is not blended with another */
 
 typedef struct {
     const int16_t *above, *below;
@@ -71,14 +73,28 @@ AVX2 static inline __m256i blend_sixteen(Rows r, int x) {
     return _mm256_srai_epi16(_mm256_add_epi16(_mm256_add_epi16(above, below), _mm256_set1_epi16(2)), 2);
 }
 
-/* Straight to memory, a cache line at a time. `out` must start one. */
-AVX2 static int stream_floats_avx2(Rows r, float mean, float gain, float *out, int n) {
-    int x = 0;
+/* Straight to the batch, a cache line at a time. `out` must start one. */
+AVX2 static int store_floats_avx2(Rows r, float mean, float gain, float *out, int n) {
+    int x = 0, streams = streaming;
     for (; x + 16 <= n; x += 16) {
         __m256i levels = blend_sixteen(r, x);
         __m128i halves[2] = {_mm256_castsi256_si128(levels), _mm256_extracti128_si256(levels, 1)};
-        for (int h = 0; h < 2; h++)
-            _mm256_stream_ps(out + x + 8 * h, (_mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(halves[h])) - mean) * gain);
+        if (!streams) fetch_ahead(out + x);
+        for (int h = 0; h < 2; h++) {
+            __m256 values = (_mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(halves[h])) - mean) * gain;
+            if (streams) _mm256_stream_ps(out + x + 8 * h, values);
+            else _mm256_store_ps(out + x + 8 * h, values);
+        }
+    }
+    return x;
+}
+
+AVX2 static int add_weighted_avx2(Rows r, int weight, const uint8_t *shown, int16_t *sums, int n) {
+    int x = 0;
+    for (; x + 16 <= n; x += 16) {
+        __m256i share = _mm256_mullo_epi16(blend_sixteen(r, x), _mm256_set1_epi16(weight));
+        if (shown) share = _mm256_sign_epi16(share, _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)(shown + x))));
+        _mm256_storeu_si256((__m256i *)(sums + x), _mm256_adds_epi16(LOAD(sums + x), share));
     }
     return x;
 }
@@ -120,4 +136,9 @@ static void blend_to_floats(Rows r, float mean, float gain, float *out, int n) {
 
 static void blend_to_bytes(Rows r, uint8_t *out, int n) {
     for (int x = WITH_AVX2(blend_to_bytes_avx2(r, out, n)); x < n; x++) out[x] = blend_one(r, x);
+}
+
+static void add_weighted(Rows r, int weight, const uint8_t *shown, int16_t *sums, int n) {
+    for (int x = WITH_AVX2(add_weighted_avx2(r, weight, shown, sums, n)); x < n; x++)
+        if (!shown || shown[x]) sums[x] = LESSER(sums[x] + blend_one(r, x) * weight, INT16_MAX);
 }

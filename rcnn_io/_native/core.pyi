@@ -1,8 +1,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 
-from rcnn_io.types import Array, Matrix, Size
+from rcnn_io.types import Array, Matrix, Size, Window
 
 BLOCK_HEADER: int
+WEIGHT_STEPS: int
+
+def use_streaming(wanted: bool) -> bool:
+    """Overrides the kind of store that store.h chose, and gives the one before."""
 
 class Job:
     @property
@@ -14,17 +18,21 @@ class Fill(Job):
     def __init__(self, out: Array, value: float) -> None: ...
 
 class Resample(Job):
+    """A layer is (pixels, matrix, window, weight, shown), as resample.h has it."""
+
     def __init__(
         self,
-        pixels: Array,
+        layers: tuple[tuple[Array, Matrix, Window, float, Array | None], ...],
         out: Array,
-        matrix: Matrix,
         size: Size,
         padded: Size,
         channels: Sequence[int],
         means: Sequence[float],
         stds: Sequence[float],
     ) -> None: ...
+
+class CopyPadded(Job):
+    def __init__(self, pixels: Array, out: Array) -> None: ...
 
 class DrawMask(Job):
     def __init__(
@@ -34,12 +42,37 @@ class DrawMask(Job):
         forward: Matrix,
         back: Matrix,
         out: Array,
-        size: Size,
+        window: Window,
+        shown: Array | None = None,
+        to_shown: Matrix = ...,
+        binary: bool = False,
     ) -> None: ...
+
+class TraceMask(Job):
+    """Finds the rectangle of a mask's visible pixels, and sets them in `stamp`."""
+
+    def __init__(
+        self,
+        codes: Sequence[bytes],
+        source_size: Size,
+        forward: Matrix,
+        back: Matrix,
+        window: Window,
+        shown: Array | None = None,
+        stamp: Array | None = None,
+    ) -> None: ...
+    @property
+    def bounds(self) -> Window | None: ...
+
+def is_whole_rle(code: bytes, size: Size) -> bool: ...
 
 class Matcher:
     def __init__(
-        self, strides: Sequence[int], anchors: Sequence[Array], rule: Mapping[str, object]
+        self,
+        strides: Sequence[int],
+        anchors: Sequence[Array],
+        rule: Mapping[str, object],
+        order: int,
     ) -> None: ...
 
 class Assign(Job):
@@ -52,6 +85,7 @@ class Assign(Job):
         crowds: Array,
         seed: int,
         outputs: Sequence[Sequence[Array]],
+        sparse: bool,
     ) -> None: ...
     @property
     def positives(self) -> int: ...
@@ -64,12 +98,12 @@ def best_overlaps(
     """Raises each `best` to its box's best IoU on the grid over an image of its `sizes` row."""
 
 class Lender:
-    """Lends out the memory of an NDArray, which must outlive it. See lease.h.
+    """Lends out `size` bytes from `offset` of an NDArray, which must outlive it. See lease.h.
 
     Takes the addresses of the NDArray, of MXNDArrayToDLPack and of MXNDArrayFromDLPackEx.
     """
 
-    def __init__(self, array: int, export: int, adopt: int) -> None: ...
+    def __init__(self, array: int, export: int, adopt: int, offset: int, size: int) -> None: ...
     @property
     def address(self) -> int: ...
     @property

@@ -13,13 +13,25 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cdef extern from "store.h" nogil:
     enum: DONE, NO_MEMORY, BAD_RLE, CACHE_LINE
-    void stream_fill(float *to, float value, size_t count)
+    void store_fill(float *to, float value, size_t count)
     void stream_fence()
+    void choose_stores()
+    bint streaming
 
 
 cdef double FAR = 1e12  # no coordinate is near it, and products of two stay finite
 cdef int64_t MOST = 2**31 - 1
 cdef int LONGEST_SIDE = 2**24
+
+
+choose_stores()
+
+
+def use_streaming(bint wanted):
+    global streaming
+    cdef bint before = streaming
+    streaming = wanted
+    return before
 
 
 cdef int require(bint holds, str what) except -1:
@@ -82,11 +94,12 @@ cdef class Fill(Job):
         self.start = &out[0] if out.shape[0] else NULL
 
     cdef int work(self) noexcept nogil:
-        stream_fill(self.start, self.value, self.out.shape[0])
+        store_fill(self.start, self.value, self.out.shape[0])
         return DONE
 
 
 include "pixels.pxi"
+include "masks.pxi"
 include "anchors.pxi"
 include "lease.pxi"
 include "read.pxi"

@@ -20,7 +20,8 @@ typedef struct Managed { /* DLManagedTensor */
 enum { MOST_AXES = 8, DL_CPU = 1 };
 
 typedef struct {
-    Managed tensor, *block;
+    Managed tensor, *whole;
+    void *block;
     int64_t shape[MOST_AXES];
 } Lease;
 
@@ -28,20 +29,21 @@ typedef struct {
 static inline int32_t loans_of(const void *block) { return __atomic_load_n((const int32_t *)block, __ATOMIC_ACQUIRE); }
 
 static void end_lease(Managed *tensor) {
-    Managed *block = ((Lease *)tensor)->block;
-    __atomic_fetch_sub((int32_t *)block->data, 1, __ATOMIC_RELEASE);
-    block->deleter(block);
-    free(tensor);
+    Lease *lease = (Lease *)tensor;
+    __atomic_fetch_sub((int32_t *)lease->block, 1, __ATOMIC_RELEASE);
+    lease->whole->deleter(lease->whole);
+    free(lease);
 }
 
-/* Takes over `block`, which keeps the memory alive for as long as the loan lasts. */
-static Managed *start_lease(Managed *block, const int64_t *shape, int ndim, int code, int bits) {
+/* `block` lies in `whole`. The loan takes that over, and so keeps the memory alive. */
+static Managed *start_lease(Managed *whole, void *block, const int64_t *shape, int ndim, int code, int bits) {
     Lease *lease = malloc(sizeof(Lease));
     if (!lease) return NULL;
     memcpy(lease->shape, shape, ndim * sizeof(int64_t));
+    lease->whole = whole;
     lease->block = block;
-    lease->tensor = (Managed){(char *)block->data + CACHE_LINE, DL_CPU, 0, ndim, code, bits, 1,
+    lease->tensor = (Managed){(char *)block + CACHE_LINE, DL_CPU, 0, ndim, code, bits, 1,
                               lease->shape, NULL, 0, NULL, end_lease};
-    __atomic_fetch_add((int32_t *)block->data, 1, __ATOMIC_RELAXED);
+    __atomic_fetch_add((int32_t *)block, 1, __ATOMIC_RELAXED);
     return &lease->tensor;
 }

@@ -1,16 +1,27 @@
-/* From run-length codes to one plane of `gt_masks`. Only the rectangle around the object is
- * decoded and interpolated. */
+/* From run-length codes to one plane of `gt_masks`, or to the bounds of what is visible of a mask.
+ * Only the rectangle around the object is decoded and interpolated. */
 #pragma once
+#include <limits.h>
 #include <math.h>
 #include "store.h"
+
+typedef struct {
+    int left, top, right, bottom; /* the last two are past the end */
+} Rectangle;
 
 typedef struct {
     const char *codes; /* pycocotools' compressed RLEs, each ended by a space; their union */
     size_t length;
     int height, width; /* of the source image */
     double forward[6], back[6]; /* source to output and back, 2 x 3, at pixel edges */
-    float *out;
-    int rows, columns, image_rows, image_columns; /* the plane, and the part the image covers */
+    int rows, columns, binary;  /* the output's size, and whether it is cut at a half */
+    Rectangle window;           /* the part of the output that the image covers */
+    const uint8_t *shown;       /* optional: 0 where something else lies on the image */
+    int shown_rows, shown_columns;
+    double to_shown[6]; /* from the output to `shown`, upright */
+    float *out;         /* the plane to write. Without one, the mask is traced: */
+    uint8_t *stamp;     /* its pixels are set in this plane, if there is one, */
+    Rectangle bounds;   /* and this is their rectangle */
 } Masking;
 
 /* Source pixels [left, right] x [top, bottom], stored with a rim of zeros. */
@@ -82,51 +93,103 @@ VECTORISED static void blend_patch_rows(const uint8_t *a, size_t n, Tap t, float
     for (size_t x = 0; x < n; x++) out[x] = a[x] * t.first + a[n + x] * t.second;
 }
 
-/* The output pixels [*from, *to) that the patch can reach along one row `m` of the forward map. */
-static void reach(const Patch *p, const double *m, int limit, int *from, int *to) {
+/* Narrows the output pixels [*from, *to) to those that the patch can reach along one row `m` of
+ * the forward map. */
+static void reach(const Patch *p, const double *m, int *from, int *to) {
     double centre = (m[0] * (p->left + p->right + 1) + m[1] * (p->top + p->bottom + 1)) / 2 + m[2];
     double half = (fabs(m[0]) * (p->right - p->left + 3) + fabs(m[1]) * (p->bottom - p->top + 3)) / 2;
-    *from = (int)CLAMP(centre - half, 0, limit);
-    *to = (int)CLAMP(centre + half + 1, 0, limit);
+    int low = *from, high = *to;
+    *from = (int)CLAMP(centre - half, low, high);
+    *to = (int)CLAMP(centre + half + 1, low, high);
 }
 
-static int warp_patch(const Masking *job, const Patch *p) {
+static void turned_line(const Masking *job, const Patch *p, int y, int x0, int x1, float *line) {
+    const double *m = job->back;
+    for (int x = x0; x < x1; x++) {
+        Tap u = tap_at(m[0] * (x + 0.5) + m[1] * (y + 0.5) + m[2], job->width, p->left, p->right);
+        Tap v = tap_at(m[3] * (x + 0.5) + m[4] * (y + 0.5) + m[5], job->height, p->top, p->bottom);
+        const uint8_t *a = p->pixels + v.index * p->pitch + u.index, *b = a + p->pitch;
+        line[x] = (a[0] * u.first + a[1] * u.second) * v.first + (b[0] * u.first + b[1] * u.second) * v.second;
+    }
+}
+
+static inline int nearest(double scale, double shift, int i, int size) {
+    return (int)CLAMP(scale * (i + 0.5) + shift, 0, size - 1);
+}
+
+VECTORISED static void hide_pixels(const Masking *job, int y, int x0, int x1, float *restrict line) {
+    const double *m = job->to_shown;
+    const uint8_t *shown = job->shown + (size_t)nearest(m[4], m[5], y, job->shown_rows) * job->shown_columns;
+    if (m[0] == 1 && m[2] == 0 && x1 <= job->shown_columns)
+        for (int x = x0; x < x1; x++) line[x] *= shown[x];
+    else
+        for (int x = x0; x < x1; x++) line[x] *= shown[nearest(m[0], m[2], x, job->shown_columns)];
+}
+
+VECTORISED static void cut_at_half(float *line, int x0, int x1) {
+    for (int x = x0; x < x1; x++) line[x] = line[x] >= 0.5f;
+}
+
+VECTORISED static void trace_line(Masking *job, int y, int x0, int x1, const float *restrict line) {
+    while (x0 < x1 && line[x0] < 0.5f) x0++;
+    while (x0 < x1 && line[x1 - 1] < 0.5f) x1--;
+    if (x0 == x1) return;
+    Rectangle *b = &job->bounds;
+    *b = (Rectangle){LESSER(b->left, x0), LESSER(b->top, y), GREATER(b->right, x1), y + 1};
+    if (!job->stamp) return;
+    uint8_t *restrict stamp = job->stamp + (size_t)y * job->columns;
+    for (int x = x0; x < x1; x++) stamp[x] |= line[x] >= 0.5f;
+}
+
+VECTORISED static void stretch_line(const float *restrict mixed, const Tap *restrict taps, int x0, int x1,
+                                    float *restrict line) {
+    for (int x = x0; x < x1; x++)
+        line[x] = mixed[taps[x].index] * taps[x].first + mixed[taps[x].index + 1] * taps[x].second;
+}
+
+static void clear_rows(const Masking *job, size_t from, size_t to) {
+    if (job->out) store_fill(job->out + from * job->columns, 0, (to - from) * job->columns);
+}
+
+static int warp_patch(Masking *job, const Patch *p) {
     const double *m = job->back;
     size_t columns = job->columns;
-    int x0, x1, y0, y1, upright = m[1] == 0 && m[3] == 0;
-    reach(p, job->forward, job->image_columns, &x0, &x1);
-    reach(p, job->forward + 3, job->image_rows, &y0, &y1);
-    Tap *taps = malloc(columns * sizeof(Tap));
+    int x0 = job->window.left, x1 = job->window.right, y0 = job->window.top, y1 = job->window.bottom;
+    reach(p, job->forward, &x0, &x1);
+    reach(p, job->forward + 3, &y0, &y1);
+    Tap *taps = malloc((columns + 1) * sizeof(Tap));
     float *line = calloc(columns + p->pitch, sizeof(float)), *mixed = line + columns;
     if (!taps || !line) return free(taps), free(line), NO_MEMORY;
 
     for (int x = x0; x < x1; x++) taps[x] = tap_at(m[0] * (x + 0.5) + m[2], job->width, p->left, p->right);
-    stream_fill(job->out, 0, y0 * columns);
+    clear_rows(job, 0, y0);
     for (int y = y0; y < y1; y++) {
-        if (upright) {
+        if (m[1] == 0 && m[3] == 0) {
             Tap v = tap_at(m[4] * (y + 0.5) + m[5], job->height, p->top, p->bottom);
             blend_patch_rows(p->pixels + v.index * p->pitch, p->pitch, v, mixed);
-            for (int x = x0; x < x1; x++)
-                line[x] = mixed[taps[x].index] * taps[x].first + mixed[taps[x].index + 1] * taps[x].second;
+            stretch_line(mixed, taps, x0, x1, line);
         } else {
-            for (int x = x0; x < x1; x++) {
-                Tap u = tap_at(m[0] * (x + 0.5) + m[1] * (y + 0.5) + m[2], job->width, p->left, p->right);
-                Tap v = tap_at(m[3] * (x + 0.5) + m[4] * (y + 0.5) + m[5], job->height, p->top, p->bottom);
-                const uint8_t *a = p->pixels + v.index * p->pitch + u.index, *b = a + p->pitch;
-                line[x] = (a[0] * u.first + a[1] * u.second) * v.first
-                        + (b[0] * u.first + b[1] * u.second) * v.second;
-            }
+            turned_line(job, p, y, x0, x1, line);
         }
-        stream_copy(job->out + y * columns, line, columns * sizeof(float));
+        if (job->shown) hide_pixels(job, y, x0, x1, line);
+        if (job->binary) cut_at_half(line, x0, x1);
+        if (job->out) store_copy(job->out + y * columns, line, columns * sizeof(float));
+        else trace_line(job, y, x0, x1, line);
     }
-    stream_fill(job->out + y1 * columns, 0, (job->rows - y1) * columns);
+    clear_rows(job, y1, job->rows);
     return free(taps), free(line), DONE;
 }
 
-static int draw_mask(const Masking *job) {
+static int is_whole(const Masking *job) {
     Patch patch = {job->width, job->height, -1, -1, 0, NULL};
+    return add_runs(job, &patch) == DONE;
+}
+
+static int draw_mask(Masking *job) {
+    Patch patch = {job->width, job->height, -1, -1, 0, NULL};
+    job->bounds = (Rectangle){INT_MAX, INT_MAX, 0, 0};
     if (add_runs(job, &patch) != DONE) return BAD_RLE;
-    if (patch.right < 0) return stream_fill(job->out, 0, (size_t)job->rows * job->columns), DONE;
+    if (patch.right < 0) return clear_rows(job, 0, job->rows), DONE;
     patch.pitch = patch.right - patch.left + 3;
     patch.pixels = calloc(patch.bottom - patch.top + 3, patch.pitch);
     if (!patch.pixels) return NO_MEMORY;

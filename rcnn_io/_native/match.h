@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     Line x, y;
     double area;
-    size_t start; /* of its cells in label order */
+    size_t start; /* of its cells among all anchors */
 } Grid;
 
 /* What matching found out about an anchor. Zero is an anchor that takes part and met nothing. */
@@ -98,7 +98,7 @@ static void mark_outside(const Grid *grid, uint8_t *marks) {
         memset(marks + grid->start + y * grid->x.cells + grid->x.from, 0, grid->x.to - grid->x.from);
 }
 
-/* `best` is the box's best IoU over all grids. */
+/* `best` is the box's best IoU over all grids, or infinite if that forces no anchor. */
 static void mark_box(const Grid *grid, const double *box, double best, double negative,
                      double positive, uint8_t *marks) {
     double areas = grid->area + area_of(box), least = LESSER(negative, best);

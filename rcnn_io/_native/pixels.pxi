@@ -1,93 +1,115 @@
 cdef extern from "resample.h" nogil:
+    enum: OPAQUE
     ctypedef struct Axis:
         int source
         double scale, shift
+        int start "from", end "to"
+    ctypedef struct Layer:
+        const uint8_t *pixels
+        const uint8_t *shown
+        Axis x, y
+        int weight
+    ctypedef struct Extent:
         int image, padded, canvas
     ctypedef struct Resampling:
-        const uint8_t *pixels
+        const Layer *layers
         void *out
-        Axis x, y
-        int planes, as_bytes
+        Extent x, y
+        int layer_count, planes, as_bytes
         int channel[3]
         float mean[3]
         float gain[3]
     int resample(const Resampling *job)
+    void copy_padded(const uint8_t *source, size_t rows, size_t bytes, uint8_t *to, size_t to_rows,
+                     size_t to_bytes)
 
 
-cdef extern from "masks.h" nogil:
-    ctypedef struct Masking:
-        const char *codes
-        size_t length
-        int height, width
-        double forward[6]
-        double back[6]
-        float *out
-        int rows, columns, image_rows, image_columns
-    int draw_mask(const Masking *job)
+WEIGHT_STEPS = OPAQUE
 
 
-cdef Axis checked_axis(
-    Py_ssize_t source, double scale, double shift, int image, int padded, Py_ssize_t canvas
-) except *:
-    require(0 < source <= LONGEST_SIDE, "the source is empty or too long")
+cdef Extent checked_extent(int image, int padded, Py_ssize_t canvas) except *:
     require(0 < image <= padded <= canvas <= LONGEST_SIDE, "the image does not fit its tensor")
+    return Extent(image, padded, canvas)
+
+
+cdef Axis checked_axis(Py_ssize_t source, double scale, double shift, int start, int end, int image) except *:
+    require(0 < source <= LONGEST_SIDE, "the source is empty or too long")
+    require(0 <= start < end <= image, "the window is empty or outside the image")
     require(1 / FAR < fabs(scale) < FAR and fabs(shift) < FAR, "the warp is not finite")
-    return Axis(source, scale, shift, image, padded, canvas)
+    return Axis(source, scale, shift, start, end)
 
 
 cdef class Resample(Job):
     cdef Resampling job
-    cdef const uint8_t[:, :, ::1] pixels
-    cdef uint8_t[:, :, ::1] byte_planes
-    cdef float[:, :, ::1] float_planes
+    cdef Layer *layers
+    cdef list held
 
-    def __cinit__(
-        self, const uint8_t[:, :, ::1] pixels not None, out, matrix, size, padded, channels, means, stds
-    ):
-        require(pixels.shape[2] == 3, "pixels need three channels")
-        self.pixels = pixels
-        self.job.pixels = &pixels[0, 0, 0]
-        self.job.as_bytes = out.itemsize == 1
+    def __cinit__(self, tuple layers not None, out, size, padded, channels, means, stds):
+        cdef uint8_t[:, :, ::1] byte_planes
+        cdef float[:, :, ::1] float_planes
         cdef Py_ssize_t *shape
+        self.job.as_bytes = out.itemsize == 1
         if self.job.as_bytes:
-            self.byte_planes = out
-            self.job.out, shape = &self.byte_planes[0, 0, 0], self.byte_planes.shape
+            byte_planes = out
+            self.held = [byte_planes]
+            self.job.out, shape = &byte_planes[0, 0, 0], byte_planes.shape
         else:
-            self.float_planes = out
-            self.job.out, shape = &self.float_planes[0, 0, 0], self.float_planes.shape
+            float_planes = out
+            self.held = [float_planes]
+            self.job.out, shape = &float_planes[0, 0, 0], float_planes.shape
         require(shape[0] == len(channels) <= 3, "each plane needs one channel")
-        require(matrix[1] == 0 and matrix[3] == 0, "the warp must not rotate")
         self.job.planes = shape[0]
-        self.job.y = checked_axis(pixels.shape[0], matrix[4], matrix[5], size[0], padded[0], shape[1])
-        self.job.x = checked_axis(pixels.shape[1], matrix[0], matrix[2], size[1], padded[1], shape[2])
+        self.job.y = checked_extent(size[0], padded[0], shape[1])
+        self.job.x = checked_extent(size[1], padded[1], shape[2])
         for plane in range(self.job.planes):
             self.job.channel[plane] = channels[plane]
             require(0 <= self.job.channel[plane] < 3, "no such channel")
             self.job.mean[plane] = means[plane]
             self.job.gain[plane] = 1 / stds[plane]
+        self.layers = <Layer *>allocate(len(layers) * sizeof(Layer))
+        self.job.layers, self.job.layer_count = self.layers, len(layers)
+        for i, (pixels, matrix, window, weight, shown) in enumerate(layers):
+            self.bind(i, pixels, matrix, window, weight, shown)
+
+    def __dealloc__(self):
+        PyMem_Free(self.layers)
+
+    cdef int bind(
+        self, int i, const uint8_t[:, :, ::1] pixels, matrix, window, double weight, const uint8_t[:, ::1] shown
+    ) except -1:
+        cdef Layer *layer = &self.layers[i]
+        left, top, right, bottom = window
+        require(pixels is not None and pixels.shape[2] == 3, "pixels need three channels")
+        require(matrix[1] == 0 and matrix[3] == 0, "the warp must not rotate")
+        require(0 <= weight <= 1, "the weight is not a share")
+        layer.y = checked_axis(pixels.shape[0], matrix[4], matrix[5], top, bottom, self.job.y.image)
+        layer.x = checked_axis(pixels.shape[1], matrix[0], matrix[2], left, right, self.job.x.image)
+        layer.pixels, layer.shown, layer.weight = &pixels[0, 0, 0], NULL, <int>(weight * OPAQUE)
+        self.held.append(pixels)
+        if shown is not None:
+            require(shown.shape[0] == self.job.y.image and shown.shape[1] == self.job.x.image,
+                    "shown must have the image's size")
+            layer.shown = &shown[0, 0]
+            self.held.append(shown)
+        return 0
 
     cdef int work(self) noexcept nogil:
         return resample(&self.job)
 
 
-cdef class DrawMask(Job):
-    cdef Masking job
-    cdef bytes codes
-    cdef float[:, ::1] out
+cdef class CopyPadded(Job):
+    cdef const uint8_t[:, :, ::1] pixels
+    cdef uint8_t[:, :, ::1] out
+    cdef const uint8_t *source
+    cdef uint8_t *target
 
-    def __cinit__(self, codes, source_size, forward, back, float[:, ::1] out not None, size):
-        self.codes, self.out = b" ".join(codes) + b" ", out
-        self.job.codes, self.job.length = self.codes, len(self.codes)
-        self.job.height, self.job.width = source_size
-        self.job.image_rows, self.job.image_columns = size
-        require(0 < self.job.height <= LONGEST_SIDE, "the source is empty or too tall")
-        require(0 < self.job.width <= LONGEST_SIDE, "the source is empty or too wide")
-        require(0 < self.job.image_rows <= out.shape[0] <= LONGEST_SIDE, "the mask is too tall")
-        require(0 < self.job.image_columns <= out.shape[1] <= LONGEST_SIDE, "the mask is too wide")
-        self.job.out, self.job.rows, self.job.columns = &out[0, 0], out.shape[0], out.shape[1]
-        for i in range(6):
-            self.job.forward[i], self.job.back[i] = forward[i], back[i]
-            require(fabs(self.job.forward[i]) + fabs(self.job.back[i]) < FAR, "the warp is not finite")
+    def __cinit__(self, const uint8_t[:, :, ::1] pixels not None, uint8_t[:, :, ::1] out not None):
+        require(pixels.shape[0] <= out.shape[0] and pixels.shape[1] <= out.shape[1], "the image does not fit")
+        require(pixels.shape[2] == out.shape[2], "the channels differ")
+        self.pixels, self.out = pixels, out
+        self.source, self.target = &pixels[0, 0, 0], &out[0, 0, 0]
 
     cdef int work(self) noexcept nogil:
-        return draw_mask(&self.job)
+        copy_padded(self.source, self.pixels.shape[0], self.pixels.shape[1] * self.pixels.shape[2],
+                    self.target, self.out.shape[0], self.out.shape[1] * self.out.shape[2])
+        return DONE

@@ -1,23 +1,36 @@
-/* One pass from decoded pixels to a row of the batch: mirror, crop, resize, reorder the channels,
- * normalise and pad. The fixed-point arithmetic is that of cv2.resize on 8-bit images. */
+/* One pass from decoded pixels to a row of the batch: mirror, crop, resize, blend, reorder the
+ * channels, normalise and pad. The fixed-point arithmetic is that of cv2.resize on 8-bit images. */
 #pragma once
 #include <math.h>
 #include "blend.h"
 #include "store.h"
 
-enum { ONE = 2048 }; /* the sum of two interpolation weights */
+enum { ONE = 2048 };   /* the sum of two interpolation weights */
+enum { OVERREAD = 18 }; /* bytes past a source row that blend_columns may load */
 
 typedef struct {
     int source;          /* pixels in the decoded image */
     double scale, shift; /* output = scale * source + shift, at pixel edges; negative mirrors */
-    int image, padded, canvas; /* where the image, its stride padding and the tensor end */
+    int from, to;        /* the output pixels that it covers */
 } Axis;
 
+/* One decoded image in its window. The output is the sum of its layers. */
 typedef struct {
     const uint8_t *pixels; /* (y.source, x.source, 3) */
-    void *out;             /* (planes, y.canvas, x.canvas) */
+    const uint8_t *shown;  /* 0 or 1 for each pixel of the image; NULL shows the whole window */
     Axis x, y;
-    int planes, as_bytes, channel[3];
+    int weight; /* of OPAQUE */
+} Layer;
+
+typedef struct {
+    int image, padded, canvas; /* where the image, its stride padding and the tensor end */
+} Extent;
+
+typedef struct {
+    const Layer *layers;
+    void *out; /* (planes, y.canvas, x.canvas) */
+    Extent x, y;
+    int layer_count, planes, as_bytes, channel[3];
     float mean[3], gain[3];
 } Resampling;
 
@@ -37,35 +50,85 @@ static Taps taps_at(const Axis *axis, int i) {
                   (int16_t)lrintf((1 - fraction) * ONE), (int16_t)lrintf(fraction * ONE)};
 }
 
+/* Reads one layer's source rows at the width of its window. */
 typedef struct {
-    int32_t *offsets;  /* per column: where its two adjacent source pixels start */
-    int16_t *weights;  /* per column: their two weights */
-    uint8_t *source;   /* one source row, with room to read past its end */
-    int16_t *rows[2];  /* the last two source rows at the output's width, plane by plane */
-    int cached[2], close;
-    Writer planes[3];
-} Scratch;
+    const Layer *layer;
+    int32_t *offsets; /* per column: where its two adjacent source pixels start */
+    int16_t *weights; /* per column: their two weights */
+    uint8_t *spare;   /* a copy of a last source row, with room to read past its end */
+    int16_t *rows[2]; /* the last two source rows, plane by plane */
+    int cached[2], width, close;
+} Reader;
 
-/* Source row `y` at the output's width. Neighbouring rows never share a slot. */
-static const int16_t *widened_row(const Resampling *job, Scratch *s, int y) {
-    int slot = y & 1;
-    if (s->cached[slot] != y) {
-        size_t bytes = (size_t)job->x.source * 3;
-        memcpy(s->source, job->pixels + y * bytes, bytes);
-        blend_columns(s->source, s->offsets, s->weights, s->close, s->rows[slot], job->x.image);
-        s->cached[slot] = y;
+static int open_reader(Reader *r, const Layer *layer) {
+    size_t n = layer->x.to - layer->x.from;
+    *r = (Reader){layer, malloc(4 * n), malloc(4 * n), calloc((size_t)layer->x.source * 3 + OVERREAD, 1),
+                  {malloc(6 * n), malloc(6 * n)}, {-1, -1}, n, 1};
+    if (!(r->offsets && r->weights && r->spare && r->rows[0] && r->rows[1])) return 0;
+    for (int x = 0; x < r->width; x++) {
+        Taps t = taps_at(&layer->x, layer->x.from + x);
+        int right = t.first < t.second ? t.second_weight : t.first > t.second ? t.first_weight : 0;
+        r->offsets[x] = 3 * LESSER(t.first, t.second);
+        r->weights[2 * x] = t.first_weight + t.second_weight - right;
+        r->weights[2 * x + 1] = right;
+        r->close &= x < 3 || abs(r->offsets[x] - r->offsets[x - 3]) <= 10;
     }
-    return s->rows[slot];
+    return 1;
+}
+
+static void close_reader(Reader *r) {
+    free(r->offsets), free(r->weights), free(r->spare), free(r->rows[0]), free(r->rows[1]);
+}
+
+/* Neighbouring rows never share a slot. */
+static const int16_t *widened_row(Reader *r, int y) {
+    int slot = y & 1;
+    if (r->cached[slot] != y) {
+        size_t bytes = (size_t)r->layer->x.source * 3;
+        const uint8_t *source = r->layer->pixels + y * bytes;
+        if ((r->layer->y.source - 1 - y) * bytes < OVERREAD) source = memcpy(r->spare, source, bytes);
+        blend_columns(source, r->offsets, r->weights, r->close, r->rows[slot], r->width);
+        r->cached[slot] = y;
+    }
+    return r->rows[slot];
+}
+
+/* The two rows behind output row `y`, each three planes of the reader's width. */
+static Rows rows_behind(Reader *r, int y) {
+    Taps t = taps_at(&r->layer->y, y);
+    return (Rows){widened_row(r, t.first), widened_row(r, t.second), t.first_weight, t.second_weight};
+}
+
+static int is_alone(const Resampling *job) {
+    const Layer *l = job->layers;
+    return job->layer_count == 1 && !l->shown && l->weight == OPAQUE
+        && l->x.to - l->x.from == job->x.image && l->y.to - l->y.from == job->y.image;
+}
+
+/* Output row `y` of all layers, added up in `sums`. A level times OPAQUE is how Rows holds one. */
+static Rows summed_rows(const Resampling *job, Reader *readers, int y, int16_t *sums) {
+    size_t n = job->x.image;
+    memset(sums, 0, 3 * n * sizeof(int16_t));
+    for (Reader *r = readers; r < readers + job->layer_count; r++) {
+        const Layer *l = r->layer;
+        if (y < l->y.from || y >= l->y.to) continue;
+        const uint8_t *shown = l->shown ? l->shown + y * n + l->x.from : NULL;
+        if (shown && !memchr(shown, 1, r->width)) continue;
+        Rows rows = rows_behind(r, y);
+        for (int c = 0; c < 3; c++)
+            add_weighted(from_column(rows, c * r->width), l->weight, shown, sums + c * n + l->x.from, r->width);
+    }
+    return (Rows){sums, sums, ONE, 0};
 }
 
 static void write_floats(Writer *w, Rows rows, float mean, float gain, int image, int padded, int canvas) {
-    /* Finish the cache line that is open, stream whole ones, then buffer the rest. */
+    /* Finish the cache line that is open, store whole ones, then buffer the rest. */
     int done = bytes_to_line(w->target + w->held, image * sizeof(float)) / sizeof(float);
     blend_to_floats(rows, mean, gain, next_line(w), done);
     write_line(w, done * sizeof(float));
     if ((uintptr_t)w->target % CACHE_LINE == 0 && !w->held) {
-        int streamed = WITH_AVX2(stream_floats_avx2(from_column(rows, done), mean, gain, (float *)w->target, image - done));
-        w->target += streamed * sizeof(float), done += streamed;
+        int stored = WITH_AVX2(store_floats_avx2(from_column(rows, done), mean, gain, (float *)w->target, image - done));
+        w->target += stored * sizeof(float), done += stored;
     }
     float *line = next_line(w);
     blend_to_floats(from_column(rows, done), mean, gain, line, image - done);
@@ -74,46 +137,49 @@ static void write_floats(Writer *w, Rows rows, float mean, float gain, int image
     write_line(w, (canvas - done) * sizeof(float));
 }
 
-static void write_row(const Resampling *job, Scratch *s, int y) {
+static void write_row(const Resampling *job, Writer *planes, Rows rows, int y) {
     int image = y < job->y.image ? job->x.image : 0, padded = y < job->y.padded ? job->x.padded : 0;
-    Taps t = taps_at(&job->y, y);
-    const int16_t *above = image ? widened_row(job, s, t.first) : s->rows[0];
-    const int16_t *below = image ? widened_row(job, s, t.second) : s->rows[0];
     for (int p = 0; p < job->planes; p++) {
-        int start = job->channel[p] * image;
-        Rows rows = {above + start, below + start, t.first_weight, t.second_weight};
+        Rows own = from_column(rows, job->channel[p] * image);
         if (job->as_bytes) {
-            uint8_t *line = next_line(s->planes + p);
-            blend_to_bytes(rows, line, image);
+            uint8_t *line = next_line(planes + p);
+            blend_to_bytes(own, line, image);
             memset(line + image, 0, job->x.canvas - image);
-            write_line(s->planes + p, job->x.canvas);
+            write_line(planes + p, job->x.canvas);
         } else {
-            write_floats(s->planes + p, rows, job->mean[p], job->gain[p], image, padded, job->x.canvas);
+            write_floats(planes + p, own, job->mean[p], job->gain[p], image, padded, job->x.canvas);
         }
     }
 }
 
 static int resample(const Resampling *job) {
-    size_t n = job->x.image, line = job->x.canvas * (job->as_bytes ? 1 : sizeof(float));
-    size_t buffer = line + CACHE_LINE;
+    size_t line = job->x.canvas * (job->as_bytes ? 1 : sizeof(float)), buffer = line + CACHE_LINE;
     char *buffers = malloc(3 * buffer);
-    Scratch s = {malloc(4 * n), malloc(4 * n), calloc((size_t)job->x.source + 6, 3),
-                 {malloc(6 * n), malloc(6 * n)}, {-1, -1}, 1};
-    int status = buffers && s.offsets && s.weights && s.source && s.rows[0] && s.rows[1] ? DONE : NO_MEMORY;
-    if (status == DONE) {
-        for (int x = 0; x < job->x.image; x++) {
-            Taps t = taps_at(&job->x, x);
-            int right = t.first < t.second ? t.second_weight : t.first > t.second ? t.first_weight : 0;
-            s.offsets[x] = 3 * LESSER(t.first, t.second);
-            s.weights[2 * x] = t.first_weight + t.second_weight - right;
-            s.weights[2 * x + 1] = right;
-            s.close &= x < 3 || abs(s.offsets[x] - s.offsets[x - 3]) <= 10;
-        }
+    int16_t *sums = malloc(3 * (size_t)job->x.image * sizeof(int16_t));
+    Reader *readers = calloc(job->layer_count + 1, sizeof(Reader));
+    int ready = buffers && sums && readers;
+    for (int i = 0; ready && i < job->layer_count; i++) ready = open_reader(readers + i, job->layers + i);
+    if (ready) {
+        Writer planes[3];
         for (int p = 0; p < job->planes; p++)
-            s.planes[p] = (Writer){(char *)job->out + p * line * job->y.canvas, buffers + p * buffer, 0};
-        for (int y = 0; y < job->y.canvas; y++) write_row(job, &s, y);
-        for (int p = 0; p < job->planes; p++) finish_lines(s.planes + p);
+            planes[p] = (Writer){(char *)job->out + p * line * job->y.canvas, buffers + p * buffer, 0};
+        Rows rows = {sums, sums, 0, 0};
+        for (int y = 0, alone = is_alone(job); y < job->y.canvas; y++) {
+            if (y < job->y.image) rows = alone ? rows_behind(readers, y) : summed_rows(job, readers, y, sums);
+            write_row(job, planes, rows, y);
+        }
+        for (int p = 0; p < job->planes; p++) finish_lines(planes + p);
     }
-    free(buffers), free(s.offsets), free(s.weights), free(s.source), free(s.rows[0]), free(s.rows[1]);
-    return status;
+    for (int i = 0; readers && i < job->layer_count; i++) close_reader(readers + i);
+    free(buffers), free(sums), free(readers);
+    return ready ? DONE : NO_MEMORY;
+}
+
+/* Copies `rows` rows of `bytes` to the top left of a larger array, and clears the rest. */
+static void copy_padded(const uint8_t *from, size_t rows, size_t bytes, uint8_t *to, size_t to_rows, size_t to_bytes) {
+    for (size_t y = 0; y < rows; y++) {
+        memcpy(to + y * to_bytes, from + y * bytes, bytes);
+        memset(to + y * to_bytes + bytes, 0, to_bytes - bytes);
+    }
+    memset(to + rows * to_bytes, 0, (to_rows - rows) * to_bytes);
 }

@@ -11,12 +11,10 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
+from rcnn_io.reports.text import printable
+
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
-
-
-def printable(text: object) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def say(text: object, style: str = "", console: Console = out) -> None:

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import json
-import math
 import os
 import re
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
-from typing import Any, Optional, Union
+from typing import Any, Optional
 
 import msgspec
 import numpy as np
 
-from rcnn_io import files, limits
-from rcnn_io.datasets import assemble
-from rcnn_io.datasets.findings import Findings, Kind
+from rcnn_io import limits, sources
+from rcnn_io.datasets import assemble, folders, jsonfile, panoptic, request
+from rcnn_io.datasets.coco_objects import Annotations, Id, read_annotations
+from rcnn_io.datasets.mixture import join_by_name
+from rcnn_io.datasets.request import ReadOptions
 from rcnn_io.errors import DataError
-from rcnn_io.roidb import BACKGROUND, Roidb
+from rcnn_io.findings import Findings, Kind
+from rcnn_io.roidb import BACKGROUND, Roidb, columns_of, parsed
 from rcnn_io.types import Array, PathLike
 
-Id = Union[int, float, str]
-_PATHS_TRIED = 200
-_CHUNK = 512
-_NOTHING = re.compile(rb'[\s\[\]{}"]*(null)?')
+_NEEDS = "a COCO detection file, with lists of `images`, `categories` and `annotations`"
+_SECTIONS = re.compile(rb'"(images|annotations|categories|licenses|info)"\s*:')
+_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])", re.IGNORECASE)
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_USUAL_CROWDS = 0.2  # of the objects. COCO has 0.012
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -35,142 +36,161 @@ class _Image(msgspec.Struct, gc=False):
     width: Optional[float] = None
 
 
-class _Annotation(msgspec.Struct, gc=False):
-    image_id: Id
-    category_id: Id
-    bbox: tuple[float, float, float, float]
-    segmentation: msgspec.Raw = msgspec.Raw(b"null")  # most of the file; parsed when it is drawn
-    iscrowd: Union[bool, float, None] = None
-
-
 class _Category(msgspec.Struct):
     id: Id
     name: Id
     supercategory: Any = None
+    keypoints: Any = None
+    isthing: Any = True
 
 
 class _File(msgspec.Struct):
     images: list[_Image]
-    categories: list[_Category]
+    categories: Optional[list[_Category]] = None
     annotations: Optional[list[msgspec.Raw]] = None
-
-
-_ANNOTATIONS = msgspec.json.Decoder(_Annotation, strict=False)
-_UNREADABLE = _Annotation(math.nan, "", (0, 0, 0, 0))
 
 
 def load_coco(
     annotations: PathLike,
     images: PathLike | None = None,
     *,
+    image_set: str | None = None,
     classes: Sequence[str] | None = None,
+    crowds: str = "ignore",
     on_error: str = "raise",
 ) -> Roidb:
-    """Every image of a COCO file, in its order. Crowds become `ignore_boxes`.
+    """Every image of a COCO file, in its order, with its boxes, masks and keypoints.
 
-    Classes are numbered from 1 in the order of their ids, or of the names in `classes`.
+    Args:
+        annotations: An instances, keypoints or panoptic .json, or a folder of them.
+        images: The images' folder or URL, if it is not in a usual place.
+        image_set: In a folder, a split such as "train". By default all, with a warning.
+        classes: The names, in the order to number them from 1. By default, that of their ids.
+        crowds: Crowds become `ignore_boxes` or, with "keep", ordinary objects.
+        on_error: "skip" leaves out what is wrong, with a warning.
     """
-    findings = Findings()
-    roidb = read_coco(annotations, images, classes, findings)
-    findings.report(annotations, on_error)
-    return roidb
+    options = ReadOptions(images, image_set, classes, crowds=crowds)
+    return request.load(read_coco, annotations, options, on_error)
 
 
-def read_coco(
-    path: PathLike, folder: PathLike | None, classes: Sequence[str] | None, findings: Findings
-) -> Roidb:
-    file = _parse(path)
+def is_coco(head: bytes) -> bool:
+    return _SECTIONS.search(head) is not None
+
+
+def read_coco(path: str, options: ReadOptions, findings: Findings) -> Roidb:
+    if not os.path.isdir(path):
+        if options.image_set is not None:
+            folders.pick_split(
+                path, folders.files_of(path), options.image_set, findings, named=True
+            )
+        return _read_file(path, options, findings)
+    files = folders.files_of(path, ".json")
+    files = [file for file in files if is_coco(sources.read_range(str(file), 0, 4096))]
+    # COCO's own folder also has captions and keypoints of the same images.
+    files = [file for file in files if file.name.startswith("instances_")] or files
+    if not files:
+        raise DataError(f"{path} has no COCO .json. Give the file, or a folder that holds it.")
+    files = folders.pick_split(path, files, options.image_set, findings, named=True)
+    parts = [_read_file(str(file), options, findings) for file in files]
+    _refuse_shared_images(files, parts)
+    return join_by_name(parts)
+
+
+def _refuse_shared_images(files: list[Path], parts: list[Roidb]) -> None:
+    first_in: dict[str, Path] = {}
+    for file, part in zip(files, parts):
+        for record in columns_of(part).rest:
+            if first_in.setdefault(record["image"], file) != file:
+                raise DataError(
+                    f"{first_in[record['image']]} and {file} both list {record['image']}. "
+                    "Give the path of the one to read."
+                )
+
+
+def _read_file(path: str, options: ReadOptions, findings: Findings) -> Roidb:
+    file = jsonfile.parse(path, _File, _NEEDS)
+    categories, texts = file.categories or [], file.annotations or []
+    if texts and file.categories is None:
+        raise DataError(f"{path} is not {_NEEDS}: it has no `categories`.")
+    is_panoptic = panoptic.is_panoptic(texts)
+    if is_panoptic:
+        stuff = {category.id for category in categories if not category.isthing}
+        categories = [category for category in categories if category.isthing]
+        texts = panoptic.as_instances(path, texts, stuff, findings)
     records: list[dict[str, Any]] = []
     sizes, rows = [], []
-    for image, source in zip(file.images, _image_paths(Path(path), folder, file.images)):
-        size = assemble.size_of(source, image.height or 0, image.width or 0, findings)
+    for image, source in zip(file.images, _image_paths(path, options.images, file.images)):
+        record = {"image": source, "image_id": _plain_id(image.id)}
+        size = assemble.size_of(record, (image.height or 0, image.width or 0), findings)
         rows.append(len(records) if size else -1)
         if size:
-            records.append({"image": source, "image_id": _plain_id(image.id)})
+            records.append(record)
             sizes.append(size)
     image_rows = _by_id(path, "images", [image.id for image in file.images], rows)
     file.images.clear()
-    owners, used, boxes, crowds, outlines = _annotations(
-        file.annotations or [], image_rows, findings
-    )
+    found = read_annotations(texts, lambda ids: _look_up(image_rows, ids, -2), findings)
 
     def describe(index: int) -> str:
-        return f"annotations[{index}] of {records[owners[index]]['image']}"
+        return f"annotations[{index}] of {records[found.owners[index]]['image']}"
 
-    names, ids, numbers = _classes(path, file.categories, set(used), classes)
-    labels = np.array(_look_up(numbers, used, -1), np.int64)
-    named = {str(category.id): f" ({category.name})" for category in file.categories}
-    for index in np.flatnonzero((labels < 0) & (owners >= 0)):
-        detail = f"category_id {used[index]!r}{named.get(str(used[index]), '')}"
-        findings.add(Kind.UNKNOWN_CLASS, describe(index), detail)
-    bare = np.array([outline is None for outline in outlines], bool)
-    for index in () if bare.all() else np.flatnonzero(bare & ~crowds & (owners >= 0)):
-        findings.add(Kind.NO_MASK, describe(index))
-    objects = assemble.Objects(
-        owners, boxes, labels, crowds, None if bare.all() else outlines, describe
-    )
-    return Roidb(assemble.assemble(records, sizes, objects, findings), names, ids)
-
-
-def _annotations(
-    texts: list[Any], image_rows: dict[Id, int], findings: Findings
-) -> tuple[Array, list[Id], Array, Array, list[Any]]:
-    """Each one's record (−1 for none), category id, box, crowd flag and segmentation.
-
-    They are parsed a chunk at a time, and each text gives way to its segmentation, to keep memory
-    low.
-    """
-    owners, boxes = np.empty(len(texts), np.int64), np.empty((len(texts), 4))
-    crowds, used = np.empty(len(texts), bool), list[Id]()
-    for start in range(0, len(texts), _CHUNK):
-        span = slice(start, start + _CHUNK)
-        chunk = [_annotation(text, n, findings) for n, text in enumerate(texts[span], start)]
-        owners[span] = _look_up(image_rows, [each.image_id for each in chunk], -2)
-        for n in np.flatnonzero(owners[span] == -2):
-            if chunk[n] is not _UNREADABLE:
-                detail = f"image_id {chunk[n].image_id!r}"
-                findings.add(Kind.UNKNOWN_IMAGE, f"annotations[{start + n}]", detail)
-        corners = chain.from_iterable([each.bbox for each in chunk])
-        boxes[span] = np.fromiter(corners, float, 4 * len(chunk)).reshape(-1, 4)
-        crowds[span] = [bool(each.iscrowd) for each in chunk]
-        used += [each.category_id for each in chunk]
-        outlines = [each.segmentation for each in chunk]
-        texts[span] = [None if _NOTHING.fullmatch(text) else text for text in outlines]
-    boxes[:, 2:] += boxes[:, :2] - 1
-    return owners.clip(-1), used, boxes, crowds, texts
+    names, ids, numbers = _classes(path, categories, set(found.categories), options.classes)
+    labels = np.array(_look_up(numbers, found.categories, -1), np.int64)
+    listed = found.owners >= 0
+    named = {str(category.id): f" ({category.name})" for category in categories}
+    for index in np.flatnonzero((labels < 0) & listed):
+        used = found.categories[index]
+        findings.add(
+            Kind.UNKNOWN_CLASS, describe(index), f"category_id {used!r}{named.get(str(used), '')}"
+        )
+    ignored = found.ignored if options.crowds == "keep" else found.ignored | found.crowds
+    keys = {"areas": found.areas}
+    bare = np.array([outline is None for outline in found.outlines], bool)
+    if not bare.all():
+        outlines = list(map(parsed, found.outlines)) if is_panoptic else found.outlines
+        keys["segmentation"] = assemble.object_column(outlines)
+        for index in np.flatnonzero(bare & ~ignored & listed):
+            findings.add(Kind.NO_MASK, describe(index))
+    masked_crowds = np.flatnonzero(found.crowds & ignored & ~bare & listed)
+    if found.from_cvat or len(masked_crowds) > _USUAL_CROWDS * len(bare):
+        for index in masked_crowds:
+            findings.add(Kind.ALL_CROWDS, describe(index))
+    if found.keypoints:
+        keys["keypoints"] = _keypoints(found)
+        flip = _keypoint_flip(categories, keys["keypoints"].shape[1])
+        for record in records if flip else ():
+            record["keypoint_flip"] = flip
+    listing = assemble.Listing(found.owners, found.boxes, labels, ignored, describe, keys)
+    return Roidb(assemble.assemble(records, sizes, listing, findings), names, ids)
 
 
-def _annotation(text: msgspec.Raw, index: int, findings: Findings) -> _Annotation:
-    try:
-        return _ANNOTATIONS.decode(text)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        detail = f"{error}. It needs image_id, category_id and bbox [x, y, width, height]"
-        findings.add(Kind.UNREADABLE, f"annotations[{index}]", detail)
-        return _UNREADABLE
+def _keypoints(found: Annotations) -> Array:
+    """(objects, K, 3). Those with fewer are padded with unlabelled ones."""
+    count = max(map(len, found.keypoints.values()))
+    if len(found.owners) * count > limits.TENSOR_ELEMENTS // 3:
+        raise DataError(f"An object has {count:,} keypoints, too many to hold for all. Correct it.")
+    keypoints = np.zeros((len(found.owners), count, 3), np.float32)
+    for index, points in found.keypoints.items():
+        keypoints[index, : len(points)] = points
+    return keypoints
 
 
-def _parse(path: PathLike) -> _File:
-    data = files.read_bytes(path, limits.ANNOTATION_BYTES)
-    try:
-        if (encoding := json.detect_encoding(data)) != "utf-8":  # msgspec reads nothing else
-            data = data.decode(encoding).encode()
-        return msgspec.json.decode(data, type=_File, strict=False)
-    except UnicodeError as error:
-        raise DataError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
-    except RecursionError as error:
-        raise DataError(f"{path} is nested too deeply to be a COCO file. Check it.") from error
-    except msgspec.ValidationError as error:
-        raise DataError(
-            f"{path} is not a COCO detection file: {error}. "
-            "It needs lists of `images`, `categories` and `annotations`."
-        ) from error
-    except msgspec.DecodeError as error:
-        at = int(found[1]) if (found := re.search(r"byte (\d+)", str(error))) else len(data)
-        line, near = data.count(b"\n", 0, at) + 1, data[max(at - 60, 0) : at + 20]
-        raise DataError(
-            f"{path} is not valid JSON at line {line}, near {near.decode(errors='replace')!r}: "
-            f"{error}. Correct it there, or export it again."
-        ) from error
+def _keypoint_flip(categories: list[_Category], count: int) -> tuple[int, ...] | None:
+    """From names such as left_eye and r_hip. None if they have no sides, or categories differ."""
+    flips = set()
+    for category in categories:
+        if isinstance(category.keypoints, list) and category.keypoints:
+            names = [str(name) for name in category.keypoints]
+            places = {name.lower(): place for place, name in enumerate(names)}
+            mirrored = [
+                _SIDE.sub(lambda side: _OTHER_SIDE[side[0].lower()], name) for name in names
+            ]
+            flip = [places.get(name.lower(), place) for place, name in enumerate(mirrored)]
+            flips.add((*flip, *range(len(flip), count)))
+    unchanged = tuple(range(count))
+    if len(flips) != 1 or unchanged in flips:
+        return None
+    (only,) = flips
+    return only if tuple(sorted(only)) == unchanged else None
 
 
 def _plain_id(value: Id) -> Any:
@@ -218,46 +238,18 @@ def _classes(
     own = [assemble.plain_name(category.name) for category in real]
     names, numbers = [BACKGROUND, *own], list(range(1, len(real) + 1))
     if wanted is not None:
-        names = assemble.class_list(wanted)
+        names = list(wanted)
         numbers = [names.index(name, 1) if name in names[1:] else -1 for name in own]
     ids = {number: _plain_id(category.id) for number, category in zip(numbers, real)}
     table = _by_id(path, "categories", [category.id for category in real], numbers)
     return names, [ids.get(number) for number in range(len(names))], table
 
 
-def _image_paths(annotations: Path, folder: PathLike | None, images: list[_Image]) -> list[str]:
-    """Takes the folder, and the reading of `file_name`, under which the most files exist."""
+def _image_paths(annotations: str, folder: PathLike | None, images: list[_Image]) -> list[str]:
     urls = ["/".join((image.coco_url or "").split("/")[-2:]) for image in images]
     written = [image.file_name.replace("\\", "/") or url for image, url in zip(images, urls)]
     if "" in written:
         raise DataError(
             f"{annotations}: images[{written.index('')}] has no file_name. Give it one."
         )
-    readings = [written]
-    for names in (urls, *([name.rpartition("/")[2] for name in each] for each in (written, urls))):
-        if all(names) and len(set(names)) == len(set(written)):  # or two images would become one
-            readings.append(names)
-    step = len(images) // _PATHS_TRIED + 1
-    folders = (
-        _usual_folders(annotations.absolute()) if folder is None else [Path(folder).absolute()]
-    )
-    root, names = max(
-        ((root, names) for root in folders for names in readings),
-        key=lambda pair: sum(os.path.isfile(pair[0] / name) for name in pair[1][::step]),
-    )
-    prefix = os.path.join(root, "")
-    return [name if name.startswith("/") else prefix + name for name in names]
-
-
-def _usual_folders(annotations: Path) -> list[Path]:
-    beside, above = annotations.parent, annotations.parent.parent
-    splits = dict.fromkeys([annotations.stem.partition("_")[2], annotations.stem, ""])
-    folders = [
-        base / inner / split
-        for split in splits
-        if split
-        for base in (beside, above)
-        for inner in ("images", "")
-    ]
-    folders += [beside, beside / "images", beside / "data", above / "images", above]
-    return [beside, *(folder for folder in folders if folder != beside and os.path.isdir(folder))]
+    return folders.image_paths(annotations, folder, [written, urls] if all(urls) else [written])

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from rcnn_io import files, limits
-from rcnn_io.datasets.findings import Findings, Kind
+from rcnn_io import limits, sources
+from rcnn_io.datasets.request import ReadOptions
 from rcnn_io.errors import ConfigError, DataError
+from rcnn_io.findings import Findings, Kind
 from rcnn_io.roidb import Roidb
 from rcnn_io.types import Array, PathLike
 
@@ -57,22 +58,31 @@ _STAND_INS = {
 }
 
 
+class _SparseOverlaps(Exception):
+    pass
+
+
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = _STAND_INS.get(f"{module}.{name}".replace("numpy._core", "numpy.core"))
+        if module.startswith("scipy.sparse"):
+            raise _SparseOverlaps
         if found is None:
             raise pickle.UnpicklingError(f"it names {module}.{name}, which is refused")
         return found
 
 
-def read_pickle(
-    path: PathLike, reroot: tuple[PathLike, PathLike] | None, findings: Findings
-) -> Roidb:
-    data = files.read_bytes(path, limits.ANNOTATION_BYTES)
+def read_pickle(path: str, options: ReadOptions, findings: Findings) -> Roidb:
+    data = sources.read_bytes(path, limits.ANNOTATION_BYTES)
     try:
         records = _plain(_Unpickler(io.BytesIO(data), encoding="bytes").load(), {}, 0)
         if not (isinstance(records, list) and all(isinstance(each, dict) for each in records)):
             raise pickle.UnpicklingError("it does not hold a list of dicts")
+    except _SparseOverlaps:
+        raise DataError(
+            f"{path} holds SciPy's sparse matrices, as py-faster-rcnn's cache does, which has no "
+            "image paths or sizes. Load the VOC or COCO annotations that it was made from."
+        ) from None
     except Exception as error:  # a damaged pickle can raise anything
         raise DataError(
             f"{path} is not a roidb of plain data and NumPy arrays: "
@@ -85,8 +95,8 @@ def read_pickle(
         if isinstance(boxes, np.ndarray) and boxes.dtype == np.uint16 and 65535 in boxes:
             findings.add(Kind.WRAPPED, f"record {row} ({record.get('image')})")
             record["boxes"] = np.where(boxes == 65535, 0, boxes)
-    if reroot is not None:
-        _reroot(path, records, reroot)
+    if options.reroot is not None:
+        _reroot(path, records, options.reroot)
     try:
         return Roidb(records)
     except DataError as error:
@@ -115,9 +125,6 @@ def _plain(value: Any, seen: dict[int, Any], depth: int) -> Any:
 def _reroot(
     path: PathLike, records: list[dict[str, Any]], reroot: tuple[PathLike, PathLike]
 ) -> None:
-    if files.is_path(reroot) or len(reroot) != 2:
-        raise ConfigError(f"reroot must be (old folder, new folder), not {reroot!r}")
-
     def tidy(name: PathLike) -> str:
         return os.path.normpath(os.fspath(name).replace("\\", "/"))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 _MAGIC_NUMBER = 0xCED7230A
 MAGIC = struct.pack("<I", _MAGIC_NUMBER)
 LARGEST = 2**29 - 1
+IMAGE_HEADER = struct.Struct("<IfQQ")  # MXNet's IRHeader: count of labels, label, id, id2
 _FRAME = struct.Struct("<4sI")  # the magic, then 3 bits of kind over 29 of length
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 
@@ -37,3 +39,15 @@ def read(data: bytes, at: int = 0) -> tuple[bytes, int]:
         if word >> 29 in (_WHOLE, _LAST):
             return MAGIC.join(pieces), at + -at % 4
     raise ValueError("a record is cut short or overwritten")
+
+
+def offsets(file: BinaryIO) -> Iterator[int]:
+    """Where each record starts. ValueError if the file is damaged."""
+    while frame := file.read(_FRAME.size):
+        if len(frame) < _FRAME.size or not frame.startswith(MAGIC):
+            raise ValueError("a record is cut short or overwritten")
+        _, word = _FRAME.unpack(frame)
+        if word >> 29 in (_WHOLE, _FIRST):
+            yield file.tell() - _FRAME.size
+        length = word & LARGEST
+        file.seek(length + -length % 4, 1)

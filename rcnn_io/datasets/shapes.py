@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
+from rcnn_io import validate
 from rcnn_io.boxes import bbox_overlaps
 from rcnn_io.types import Array, PathLike
 
@@ -20,8 +21,18 @@ _SUBPIXEL_BITS = 4
 
 
 def make_shapes(folder: PathLike, count: int = 256, seed: int = 0, *, zoom: int = 1) -> Path:
-    """Draws `count` images, 128·`zoom` pixels on the short side, and returns their COCO file."""
-    root, rng = Path(folder), np.random.default_rng(seed)
+    """Draws a practice set of ellipses, rectangles and triangles, and returns its COCO file.
+
+    Args:
+        folder: Where it goes.
+        count: How many images.
+        seed: Another gives other images.
+        zoom: The short side is 128 times this.
+    """
+    root = Path(validate.path("folder", folder))
+    count = validate.whole("count", count, 0, 10**6)
+    zoom = validate.whole("zoom", zoom, 1, 64)
+    rng = validate.generator(seed)
     (root / "images").mkdir(parents=True, exist_ok=True)
     images, annotations = [], list[dict[str, Any]]()
     for number in range(1, count + 1):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rcnn_io.datasets import assemble, voc_xml
-from rcnn_io.datasets.findings import Findings, Kind
+from rcnn_io import validate
+from rcnn_io.datasets import folders, request, voc_xml
+from rcnn_io.datasets.request import ReadOptions
 from rcnn_io.errors import DataError
+from rcnn_io.findings import Findings, Kind
 from rcnn_io.roidb import Roidb
 from rcnn_io.types import PathLike
 
@@ -32,31 +35,42 @@ def load_vid(
     classes: Sequence[str] | None = None,
     on_error: str = "raise",
 ) -> Roidb:
-    """`root` holds Data and Annotations. `image_set` is a list's path, or its name in ImageSets.
+    """Reads ImageNet DET and VID.
 
-    Join lists with "+". `classes` holds WordNet ids or VID's names; the default is VID's thirty.
+    Args:
+        root: The folder that holds Data and Annotations.
+        image_set: A list's path, or its name in ImageSets. "+" joins lists.
+        classes: WordNet ids or VID's names. By default, VID's thirty. Other objects are dropped.
+        on_error: "skip" leaves out what is wrong, with a warning.
     """
-    top, findings = Path(root).absolute(), Findings()
+    lists = validate.path("image_set", image_set)
+    names = lists.split("+") if isinstance(image_set, str) else [lists]
+    options = ReadOptions(classes=list(_WORDNET_IDS) if classes is None else classes)
+    return request.load(partial(_read_vid, names), root, options, on_error)
+
+
+def _read_vid(lists: list[str], root: str, options: ReadOptions, findings: Findings) -> Roidb:
+    top = Path(root).absolute()
     entries = []
-    for name in image_set.split("+") if isinstance(image_set, str) else [image_set]:
+    for name in lists:
         path = Path(name) if Path(name).is_file() else top / "ImageSets" / f"{name}.txt"
-        for stem, clip in _read_list(top, path):
+        for stem, clip in _read_list(top, path, findings):
             xml = top / "Annotations" / f"{stem}.xml"
             if (annotation := voc_xml.read_annotation(xml, findings)) is not None:
                 record = {"image": str(top / "Data" / f"{stem}.JPEG"), "image_id": stem, **clip}
                 entries.append(voc_xml.Entry(xml, annotation, record))
-    names = assemble.class_list(list(_WORDNET_IDS) if classes is None else classes)
+    names = list(options.classes or ())
     ids = [_WORDNET_IDS.get(name, name) for name in names[1:]]
     numbers = {wordnet_id: number for number, wordnet_id in enumerate(ids, 1)}
     columns = voc_xml.to_columns(entries, numbers, 0, True, Kind.OTHER_CLASS, findings)
-    findings.report(root, on_error)
     return Roidb(columns, names, [None, *ids])
 
 
-def _read_list(top: Path, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def _read_list(top: Path, path: Path, findings: Findings) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each line's file under Data, without its suffix, and its keys of the record."""
-    if not (lines := voc_xml.read_list(path)):
+    if not (lines := folders.read_lines(path)):
         raise DataError(f"{path} is empty. List one image on each line.")
+    folders.note_repeats(path, lines, findings)
     for number, line in lines:
         name, *rest = line.split()
         if len(rest) not in (1, 3) or not all(word.isdecimal() for word in rest):

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import io
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element
 
 import numpy as np
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import iterparse
 
-from rcnn_io import files, limits
-from rcnn_io.datasets import assemble
-from rcnn_io.datasets.findings import Findings, Kind
-from rcnn_io.errors import DataError
+from rcnn_io import limits
+from rcnn_io.datasets import assemble, xmlfile
+from rcnn_io.findings import Findings, Kind
 from rcnn_io.roidb import Columns
 from rcnn_io.types import Size
 
@@ -46,38 +41,22 @@ class Entry(NamedTuple):
     """A PNG in which the pixels of object n hold n, from 1."""
 
 
-def read_list(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    try:
-        text = files.read_bytes(path, limits.LIST_BYTES).decode("utf-8-sig")
-    except UnicodeError as error:
-        raise DataError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
-    if "\0" in text:
-        raise DataError(f"{path} is not UTF-8 text: it holds zero bytes. Save it as UTF-8.")
-    lines = enumerate(text.replace("\\", "/").splitlines(), 1)
-    return [(number, line.strip()) for number, line in lines if line.strip()]
-
-
 def read_annotation(path: Path, findings: Findings) -> Annotation | None:
     """None for a file that is passed over, with a finding that says why."""
     if not path.exists():
         findings.add(Kind.NO_XML, path)
         return Annotation()
     try:
-        root = _parse(files.read_bytes(path, limits.TEXT_BYTES))
+        root = xmlfile.parse(path, limits.TEXT_BYTES)
         if root.tag != "annotation":
             findings.add(Kind.OTHER_XML, path, f"its root is <{root.tag}>")
             return None
         size = root.find("size")
         height, width = (
-            _number(size, tag) if _text(size, tag) else 0 for tag in ("height", "width")
+            _number(size, tag) if xmlfile.text(size, tag) else 0 for tag in ("height", "width")
         )
-        name = _text(root, "filename").replace("\\", "/").rpartition("/")[2]
+        name = xmlfile.text(root, "filename").replace("\\", "/").rpartition("/")[2]
         return Annotation(name, height, width, tuple(map(_object, root.findall("object"))))
-    except DefusedXmlException:
-        findings.add(Kind.UNREADABLE, path, "it defines XML entities. Write their text out.")
-    except (ParseError, LookupError) as error:
-        findings.add(Kind.UNREADABLE, path, f"it is not valid XML in UTF-8: {error}")
     except ValueError as error:
         findings.add(Kind.UNREADABLE, path, str(error))
     return None
@@ -97,7 +76,7 @@ def to_columns(
     found: list[tuple[int, Entry, int, Object]] = []
     for entry in entries:
         _, height, width, objects = entry.annotation
-        if size := assemble.size_of(entry.record["image"], height, width, findings):
+        if size := assemble.size_of(entry.record, (height, width), findings):
             found += [(len(records), entry, n, each) for n, each in enumerate(objects, 1)]
             records.append(entry.record)
             sizes.append(size)
@@ -116,47 +95,26 @@ def to_columns(
         findings.add(Kind.BAD_BOX, describe(index), corners)
         classes[index] = -1
     masks = [entry.instances and {"png": entry.instances, "value": n} for _, entry, n, _ in found]
-    listed = assemble.Objects(
+    listed = assemble.Listing(
         np.array([row for row, *_ in found], np.int64),
         boxes,
         classes,
         np.array([each.difficult and not keep_difficult for *_, each in found], bool),
-        masks if any(masks) else None,
         describe,
+        {"segmentation": assemble.object_column(masks)} if any(masks) else {},
     )
     return assemble.assemble(records, sizes, listed, findings)
 
 
-def _parse(data: bytes) -> Element:
-    depth = 0
-    for event, element in iterparse(io.BytesIO(data), ("start", "end")):
-        depth += 1 if event == "start" else -1
-        if depth > limits.NESTING:
-            raise ValueError(f"it is nested over {limits.NESTING} levels deep")
-        element.tag = element.tag.rpartition("}")[2].lower()
-    root: Element = element
-    return root
-
-
-def _text(parent: Element | None, tag: str) -> str:
-    return "" if parent is None else (parent.findtext(tag) or "").strip()
-
-
 def _number(parent: Element | None, tag: str) -> float:
-    text = _text(parent, tag)
-    try:
-        if math.isfinite(value := float(text)):
-            return value
-    except ValueError:
-        pass
-    raise ValueError(f"<{tag}> is {text!r}, not a number such as 12 or 12.5")
+    return xmlfile.number(f"<{tag}>", xmlfile.text(parent, tag))
 
 
 def _object(element: Element) -> Object:
-    name, box = assemble.plain_name(_text(element, "name")), element.find("bndbox")
+    name, box = assemble.plain_name(xmlfile.text(element, "name")), element.find("bndbox")
     if not name or box is None:
         raise ValueError(f"an <object> {name and f'of class {name} '}lacks its <name> or <bndbox>")
-    flag = _text(element, "difficult").lower()
+    flag = xmlfile.text(element, "difficult").lower()
     words = {"": 0, "unspecified": 0, "false": 0, "no": 0, "true": 1, "yes": 1}
     difficult = words[flag] if flag in words else _number(element, "difficult")
     return Object(name, [_number(box, tag) for tag in _CORNERS], bool(difficult))

@@ -3,39 +3,68 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import mxnet as mx
+import numpy as np
 from mxnet.symbol import Symbol
 
 from rcnn_io.config import Config
+from rcnn_io.errors import DataError
+from rcnn_io.mx.compact import resize_image
 from rcnn_io.mx.loaders import PyramidAnchorIterator, TestLoader
-from rcnn_io.mx.symbols import flatten_pyramid, pyramid_proposals
+from rcnn_io.mx.proposals import pyramid_proposals
+from rcnn_io.mx.symbols import flatten_pyramid
+from rcnn_io.roidb import Roidb, append_flipped, filter_roidb
 from rcnn_io.types import Array, Records
 
 _STRIDES, _SCALES, _RATIOS = (4, 8, 16), (6,), (0.5, 1, 2)
 _IMAGES_PER_DEVICE = 4
+_MOST_HELD_OUT = 100
+_CFG = Config(
+    scales=[(128, 192)],
+    pixel_means=(110,) * 3,
+    pixel_stds=(60,) * 3,
+    image_stride=32,
+    end2end=False,
+)
 
 
-def pooled_features(strides: Sequence[int]) -> list[Symbol]:
-    """Symbols with a network's feature sizes and no weights."""
+def hold_out(roidb: Roidb) -> tuple[Roidb, Roidb]:
+    """The records with boxes: four fifths to train on, and the rest to test."""
+    roidb = filter_roidb(roidb)
+    if len(roidb) < 2:
+        raise DataError(
+            "The demo needs two or more images with boxes: one to train on, one to test."
+        )
+    order = np.random.default_rng(0).permutation(len(roidb))
+    count = min(math.ceil(len(roidb) / 5), _MOST_HELD_OUT)
+    return roidb[order[count:]], roidb[order[:count]]
+
+
+def pooled_features(strides: Sequence[int], resized_by: Config | None = None) -> list[Symbol]:
+    """A network's feature sizes, with no weights. `resized_by` is for resize="device"."""
     data = mx.sym.var("data")
+    if resized_by:
+        data = resize_image(data, mx.sym.var("sample_y"), mx.sym.var("sample_x"), resized_by)
     return [mx.sym.Pooling(data, kernel=(1, 1), stride=(step, step)) for step in strides]
 
 
 class ProposalNetwork:
     """A small FPN with an RPN head, on two contexts."""
 
-    def __init__(self, roidb: Records, cfg: Config, steps: int) -> None:
+    def __init__(self, roidb: Records, steps: int) -> None:
         gpus = mx.context.num_gpus()
         self.contexts = [mx.gpu(n) for n in range(min(gpus, 2))] or [mx.cpu(0), mx.cpu(1)]
-        self._cfg, self._steps, self._levels = cfg, steps, _pyramid()
+        self._steps = steps
+        self._levels = _pyramid()
         self._scores = _head(self._levels, "score", 2 * len(_RATIOS))
         self._deltas = _head(self._levels, "delta", 4 * len(_RATIOS))
         self.loader = PyramidAnchorIterator(
             self._levels,
-            roidb,
-            cfg,
+            append_flipped(roidb),
+            _CFG,
             batch_size=len(self.contexts) * _IMAGES_PER_DEVICE,
             shuffle=True,
             ctx=self.contexts,
@@ -78,7 +107,7 @@ class ProposalNetwork:
             self._scores, self._deltas, im_info, _STRIDES, _SCALES, pre_nms=300, post_nms=count
         )
         module = mx.mod.Module(rois, ["data", "im_info"], None, context=self.contexts[0])
-        with TestLoader(roidb, self._cfg) as loader:
+        with TestLoader(roidb, _CFG) as loader:
             module.bind(loader.infer_shape()[0], for_training=False)
             module.set_params(*self._module.get_params())
             for batch in loader:
@@ -92,7 +121,7 @@ class ProposalNetwork:
         chosen = mx.sym.pick(mx.sym.log_softmax(score, axis=1), label, axis=1)
         boxes = weight * mx.sym.smooth_l1(delta - target, scalar=3)
         total = boxes.sum(axis=(1, 2)) - (chosen * (label >= 0)).sum(axis=1)
-        return mx.sym.MakeLoss(total / self._cfg.rpn_batch_size)
+        return mx.sym.MakeLoss(total / _CFG.rpn_batch_size)
 
 
 def _pyramid() -> list[Symbol]:

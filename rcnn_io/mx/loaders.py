@@ -2,107 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import fields
-from functools import lru_cache, partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mxnet as mx
-import numpy as np
+from typing_extensions import Unpack
 
 from rcnn_io import validate
-from rcnn_io.config import Config
-from rcnn_io.errors import ConfigError
-from rcnn_io.mx.memory import NDBlock, host_context
+from rcnn_io.config import Config, ConfigLike
+from rcnn_io.fields.select import Request
+from rcnn_io.keywords import AnchorOptions, PyramidOptions, TestOptions
+from rcnn_io.mx.iterator import DataBatch, Iterator, contexts_of
 from rcnn_io.mx.shapes import SymbolSizes
-from rcnn_io.pipeline.loader import Batch, Loader
-from rcnn_io.pipeline.options import Options, device_slices
-from rcnn_io.pipeline.recipe import Recipe, training_inputs
-from rcnn_io.pipeline.stream import Origin
+from rcnn_io.options import Options
+from rcnn_io.pipeline.batch import Origin
+from rcnn_io.pipeline.devices import device_slices
+from rcnn_io.pipeline.recipe import Recipe
 from rcnn_io.roidb import columns_of
-from rcnn_io.targets.anchors import Anchors
+from rcnn_io.targets.anchors import Anchors, warn_if_tree_differs
 from rcnn_io.targets.labels import LabelOptions
-from rcnn_io.types import Array, Records, Shape
-
-_TRAINING_ONLY = ("masks", "augment", "repeat_threshold", "on_error")
+from rcnn_io.types import Records
 
 
-class DataBatch(Batch, mx.io.DataBatch):  # type: ignore[misc]
-    def _inputs(self) -> list[dict[str, Array]]:
-        parts = self.data if isinstance(self.data[0], list) else [self.data]
-        return [{key: x.asnumpy() for key, x in zip(self._origin.names, part)} for part in parts]
-
-
-class _Iterator(Loader[Any], mx.io.DataIter):  # type: ignore[misc]
-    def __init__(self, recipe: Recipe, contexts: list[mx.Context]) -> None:
-        super().__init__(recipe, partial(NDBlock, host_context(contexts)))
-        self.ctx = contexts
-        self._current: Any = None
-
-    def _describe(self, name: str, shape: Shape, dtype: str) -> mx.io.DataDesc:
-        return _description(name, shape, dtype)
-
-    def _deliver(self, tensors: list[dict[str, Any]], origin: Origin) -> Any:
-        def pick(keys: list[str]) -> list[Any]:
-            parts = [[part[key] for key in keys] for part in tensors]
-            return parts if self._recipe.options.per_device else parts[0]
-
-        labels = self._recipe.label_keys
-        batch = DataBatch(
-            pick(self._recipe.data_keys),
-            pick(labels) if labels else [],
-            provide_data=self.provide_data,
-            provide_label=self.provide_label,
-        )
-        batch._set_origin(origin)
-        return batch
-
-    def iter_next(self) -> bool:
-        """Moves to the next batch, for `getdata` and its relatives."""
-        self._current = next(self, None)
-        if isinstance(self._current, tuple):
-            _, self._current = self._current
-        return self._current is not None
-
-    def getdata(self) -> Any:
-        return self._current.data
-
-    def getlabel(self) -> Any:
-        return self._current.label
-
-    def getindex(self) -> Any:
-        return self._current.index
-
-    def getpad(self) -> Any:
-        return self._current.pad
-
-
-class _TrainingIterator(_Iterator):
+class _TrainingIterator(Iterator[DataBatch]):
     def __init__(
         self,
         feat_sym: Any,
         roidb: Records,
-        cfg: Any,
+        cfg: ConfigLike,
         ctx: Any,
         work_load_list: Sequence[float] | None,
         anchors: Anchors,
-        options: Options,
+        options: Mapping[str, Any],
     ) -> None:
-        contexts, config = _contexts(ctx), Config.from_tree(cfg)
-        slices = device_slices(options.batch_size, len(contexts), work_load_list)
-        inputs, sizes = training_inputs(config), SymbolSizes(feat_sym)
-        recipe = Recipe(columns_of(roidb), config, options, slices, inputs, anchors, sizes)
-        super().__init__(recipe, contexts)
+        self.roidb = roidb
+        self.feat_sym = feat_sym
+        self.cfg = cfg
+        chosen = Options.of(self._default_options(), options)
+        contexts = contexts_of(ctx)
+        config = self._config()
+        warn_if_tree_differs(anchors, cfg)
+        slices = device_slices(chosen.batch_size, len(contexts), work_load_list)
+        request = self._request(config, anchors, SymbolSizes(feat_sym))
+        super().__init__(Recipe(columns_of(roidb), config, chosen, request, slices), contexts)
+
+    def _default_options(self) -> Mapping[str, Any]:
+        return {}
+
+    def _config(self) -> Config:
+        return Config.from_tree(self.cfg)
+
+    def _request(self, config: Config, anchors: Anchors, sizes: SymbolSizes) -> Request:
+        return Request.for_training(config, anchors, sizes)
+
+    def _deliver(self, tensors: list[dict[str, Any]], origin: Origin) -> DataBatch:
+        return self._data_batch(tensors, origin)
 
 
 class AnchorLoader(_TrainingIterator):
-    """Images, boxes and the anchor labels of one feature map. docs/api.md lists the `options`."""
+    """Images, boxes and the anchor labels of one feature map, for `Module.fit`.
+
+    A batch's data are `data` (N, 3, H, W), `im_info` (N, 3) and `gt_boxes` (N, G, 5). Its labels
+    are `label` (N, A·h·w), and `bbox_target` and `bbox_weight` (N, 4A, h, w).
+
+    Args:
+        feat_sym: Any symbol with the RPN's feature size.
+        roidb: The records.
+        cfg: A `Config`, the lineage's tree, or None.
+        batch_size: Images in a batch, over all contexts.
+        shuffle: A new order in each epoch.
+        ctx: A context or a list of them. For GPUs, batches are made in pinned memory.
+        work_load_list: Each context's share of a batch, as for `Module`.
+        feat_stride, anchor_scales, anchor_ratios: The anchors.
+        allowed_border: How far an anchor may reach outside the image. It may be infinite.
+        aspect_grouping: True batches landscapes and portraits apart. A number is as many groups.
+        normalize_target, bbox_mean, bbox_std: Whether and how `bbox_target` is standardised.
+        **options: See docs/api.md.
+    """
 
     def __init__(
         self,
         feat_sym: Any,
         roidb: Records,
-        cfg: Any,
+        cfg: ConfigLike,
         batch_size: int = 1,
         shuffle: bool = False,
         ctx: Any = None,
@@ -115,30 +97,41 @@ class AnchorLoader(_TrainingIterator):
         normalize_target: bool = False,
         bbox_mean: Sequence[float] = LabelOptions.bbox_mean,
         bbox_std: Sequence[float] = LabelOptions.bbox_std,
-        **options: Any,
+        **options: Unpack[AnchorOptions],
     ) -> None:
         stride = validate.whole("feat_stride", feat_stride)
         anchors = Anchors.of(stride, anchor_scales, anchor_ratios, allowed_border)
-        chosen = Options.of(
+        given = dict(
+            options,
             batch_size=batch_size,
             shuffle=shuffle,
             aspect_grouping=aspect_grouping,
             normalize_target=normalize_target,
             bbox_mean=bbox_mean,
             bbox_std=bbox_std,
-            **options,
         )
-        super().__init__(feat_sym, roidb, cfg, ctx, work_load_list, anchors, chosen)
+        super().__init__(feat_sym, roidb, cfg, ctx, work_load_list, anchors, given)
 
 
 class PyramidAnchorIterator(_TrainingIterator):
-    """`AnchorLoader` for an FPN. `feat_sym` is a list or a group, in the strides' order."""
+    """`AnchorLoader` for an FPN.
+
+    With S cells on all levels, `label` is (N, A·S), in the order level, anchor, row, column, and
+    `bbox_target` and `bbox_weight` are (N, 4A, S).
+
+    Args:
+        feat_sym: A list or a group of symbols, one for each of `feat_strides`.
+        feat_strides: The levels' strides.
+        anchor_scales, anchor_ratios: One list, or one for each level.
+        roidb, cfg, batch_size, shuffle, ctx, work_load_list, allowed_border, aspect_grouping,
+            **options: As for `AnchorLoader`.
+    """
 
     def __init__(
         self,
         feat_sym: Any,
         roidb: Records,
-        cfg: Any,
+        cfg: ConfigLike,
         batch_size: int = 1,
         shuffle: bool = False,
         ctx: Any = None,
@@ -148,20 +141,28 @@ class PyramidAnchorIterator(_TrainingIterator):
         anchor_ratios: Sequence[Any] = (0.5, 1, 2),
         allowed_border: float = 0,
         aspect_grouping: bool | int = False,
-        **options: Any,
+        **options: Unpack[PyramidOptions],
     ) -> None:
-        strides = np.atleast_1d(feat_strides)
+        strides = validate.numbers("feat_strides", feat_strides)
         anchors = Anchors.of(strides, anchor_scales, anchor_ratios, allowed_border)
-        chosen = Options.of(
-            batch_size=batch_size, shuffle=shuffle, aspect_grouping=aspect_grouping, **options
+        given = dict(
+            options, batch_size=batch_size, shuffle=shuffle, aspect_grouping=aspect_grouping
         )
-        super().__init__(feat_sym, roidb, cfg, ctx, work_load_list, anchors, chosen)
+        super().__init__(feat_sym, roidb, cfg, ctx, work_load_list, anchors, given)
 
 
-class TestLoader(_Iterator):
-    """`data` and `im_info` of every image, once. With `has_rpn=False`, `rois` replaces `im_info`.
+class TestLoader(Iterator[Any]):
+    """`data` (N, 3, H, W) and `im_info` (N, 3) of every image, once.
 
-    With `per_device=True` it yields `(im_info, batch)`, and without `ctx` each image is a device's.
+    It yields a `DataBatch` or, with `per_device=True`, `(im_info, batch)`.
+
+    Args:
+        roidb, cfg, batch_size, shuffle: As for `AnchorLoader`.
+        has_rpn: False gives the rows of class 0 as `rois` (N, R, 5), in place of `im_info`.
+        ctx, work_load_list: As for `AnchorLoader`. With `per_device` and neither, each image is
+            a device's.
+        **options: See docs/api.md. `last_batch` is by default "pad". `augment=[Tile(…)]` gives
+            every window of each image.
     """
 
     __test__ = False  # for pytest
@@ -169,53 +170,52 @@ class TestLoader(_Iterator):
     def __init__(
         self,
         roidb: Records,
-        cfg: Any,
+        cfg: ConfigLike,
         batch_size: int = 1,
         shuffle: bool = False,
         has_rpn: bool = True,
         *,
         ctx: Any = None,
         work_load_list: Sequence[float] | None = None,
-        **options: Any,
+        **options: Unpack[TestOptions],
     ) -> None:
+        self.roidb = roidb
+        self.cfg = cfg
+        self.has_rpn = validate.flag("has_rpn", has_rpn)
         chosen = Options.of(
-            batch_size=batch_size, shuffle=shuffle, **{"last_batch": "pad", **options}
+            self._default_options(), options, batch_size=batch_size, shuffle=shuffle
         )
-        for name in (*_TRAINING_ONLY, *(field.name for field in fields(LabelOptions))):
-            if getattr(chosen, name) != getattr(Options, name):
-                raise ConfigError(f"{name} is for training. Leave it out of TestLoader.")
         if ctx is None and chosen.per_device:
-            ctx = [mx.cpu()] * (len(work_load_list or ()) or chosen.batch_size)
-        contexts = _contexts(ctx)
+            devices = chosen.batch_size
+            if work_load_list is not None:
+                devices = len(validate.numbers("work_load_list", work_load_list))
+            ctx = [mx.cpu()] * devices
+        contexts = contexts_of(ctx)
         slices = device_slices(chosen.batch_size, len(contexts), work_load_list)
-        inputs = ("im_info",) if validate.flag("has_rpn", has_rpn) else ("rois",)
-        recipe = Recipe(columns_of(roidb), Config.from_tree(cfg), chosen, slices, inputs)
+        recipe = Recipe(columns_of(roidb), self._config(), chosen, self._request(), slices)
         super().__init__(recipe, contexts)
 
     @property
     def provide_label(self) -> Any:
-        return [None] * len(self.slices) if self._recipe.options.per_device else None
+        """None, or with `per_device` None for each device."""
+        return [None] * len(self._shares) if self._recipe.options.per_device else None
 
     @property
     def provide_label_single(self) -> Any:
+        """None."""
         return None
 
+    def _default_options(self) -> Mapping[str, Any]:
+        return {"last_batch": "pad"}
+
+    def _config(self) -> Config:
+        return Config.from_tree(self.cfg)
+
+    def _request(self) -> Request:
+        return Request.for_test(self.has_rpn)
+
     def _deliver(self, tensors: list[dict[str, Any]], origin: Origin) -> Any:
-        batch = super()._deliver(tensors, origin)
+        batch = self._data_batch(tensors, origin)
         if self._recipe.options.per_device:
-            return [batch.im_info[rows] for rows in self.slices], batch
+            return [batch.im_info[rows] for rows in self.slices[: len(tensors)]], batch
         return batch
-
-
-@lru_cache(maxsize=1024)
-def _description(name: str, shape: Shape, dtype: str) -> mx.io.DataDesc:
-    return mx.io.DataDesc(name, shape, np.dtype(dtype).type)
-
-
-def _contexts(ctx: Any) -> list[mx.Context]:
-    contexts = list(ctx) if isinstance(ctx, (list, tuple)) else [mx.cpu() if ctx is None else ctx]
-    if not contexts or not all(isinstance(each, mx.Context) for each in contexts):
-        raise ConfigError(
-            f"ctx must be a context such as mx.gpu(0), or a list of them, not {ctx!r}"
-        )
-    return contexts

@@ -7,13 +7,19 @@ which deadlocks a fork. A loan here ends in native code (_native/lease.h).
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Mapping, Sequence
 
 import mxnet as mx
 import numpy as np
 from mxnet.base import _LIB
 
+from rcnn_io import limits
 from rcnn_io._native import core
-from rcnn_io.pipeline.memory import Block
+from rcnn_io.errors import ConfigError
+from rcnn_io.fields.base import Tensor
+from rcnn_io.pipeline.memory import HELD_BY_THE_USER, Block, Blocks, Leases, Memory
+from rcnn_io.pipeline.recipe import Recipe
+from rcnn_io.sample.plan import round_up
 from rcnn_io.types import Array
 
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2}
@@ -21,6 +27,26 @@ _TO_DLPACK, _FROM_DLPACK = (
     ctypes.cast(function, ctypes.c_void_p).value or 0
     for function in (_LIB.MXNDArrayToDLPack, _LIB.MXNDArrayFromDLPackEx)
 )
+_LARGEST_SLAB = 8 * (limits.TENSOR_ELEMENTS - 1024)
+
+
+def memory_for(contexts: Sequence[mx.Context], recipe: Recipe) -> Memory:
+    """Page-locked memory if the batches go to a GPU, which can then copy them by DMA."""
+    gpus = [ctx for ctx in contexts if ctx.device_type == "gpu"]
+    if not gpus:
+        return Blocks(
+            lambda nbytes: NDBlock(_slab(mx.cpu(), _footprint(nbytes)), 0, nbytes), recipe
+        )
+    host = mx.cpu_pinned(gpus[0].device_id) if mx.context.num_gpus() else mx.cpu()
+    return Arena(host, recipe.options.prefetch_count, recipe.options.prefetch_budget)
+
+
+def _slab(ctx: mx.Context, nbytes: int) -> mx.nd.NDArray:
+    return mx.nd.empty((-(-nbytes // 8),), ctx, "float64")  # the widest type reaches furthest
+
+
+def _footprint(nbytes: int) -> int:
+    return core.BLOCK_HEADER + round_up(nbytes, core.BLOCK_HEADER)
 
 
 class _Bytes:
@@ -39,9 +65,12 @@ class _Bytes:
 class NDBlock(Block):
     """Also busy while an NDArray, a slice of one or a queued operator refers to it."""
 
-    def __init__(self, ctx: mx.Context, nbytes: int) -> None:
-        self._whole = mx.nd.empty((-(-(core.BLOCK_HEADER + nbytes) // 4),), ctx, "float32")
-        self._lender = core.Lender(self._whole.handle.value, _TO_DLPACK, _FROM_DLPACK)
+    def __init__(self, whole: mx.nd.NDArray, offset: int, nbytes: int) -> None:
+        self._whole = whole
+        self.start = offset
+        self.end = offset + _footprint(nbytes)
+        handle = whole.handle.value
+        self._lender = core.Lender(handle, _TO_DLPACK, _FROM_DLPACK, offset, self.end - offset)
         super().__init__(nbytes)
 
     def _allocate(self, nbytes: int) -> Array:
@@ -55,7 +84,81 @@ class NDBlock(Block):
         return mx.nd.NDArray(ctypes.c_void_p(handle))
 
 
-def host_context(contexts: list[mx.Context]) -> mx.Context:
-    """Page-locked memory if the batches go to a GPU, which can then copy them by DMA."""
-    gpus = [ctx for ctx in contexts if ctx.device_type == "gpu"]
-    return mx.cpu_pinned(gpus[0].device_id) if gpus and mx.context.num_gpus() else mx.cpu()
+class _Slab:
+    def __init__(self, ctx: mx.Context, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self.whole = _slab(ctx, nbytes)
+        self.blocks: list[NDBlock] = []
+        """In the order of their places."""
+
+    def place(self, nbytes: int) -> NDBlock | None:
+        """In the first gap that holds it."""
+        start = 0
+        for index, end in enumerate([*(block.start for block in self.blocks), self.nbytes]):
+            if end - start >= _footprint(nbytes):
+                self.blocks.insert(index, NDBlock(self.whole, start, nbytes))
+                return self.blocks[index]
+            if index < len(self.blocks):
+                start = self.blocks[index].end
+        return None
+
+
+class Arena(Memory):
+    """For pinned memory, which is locked whole, and whose release synchronises the device.
+
+    So tensors get exactly their bytes, out of slabs that are kept: `budget` at most for the
+    prefetched batches, and three batches more. Only a batch that is needed now may go beyond that.
+    """
+
+    def __init__(self, ctx: mx.Context, prefetched: int, budget: int) -> None:
+        self._ctx = ctx
+        self._prefetched = prefetched
+        self._budget = budget
+        self._largest_batch = 0
+        self.slabs: list[_Slab] = []
+
+    def expect(self, nbytes: int) -> None:
+        self._largest_batch = max(self._largest_batch, nbytes)
+
+    def take(self, shares: Sequence[Mapping[str, Tensor]], needed: bool) -> list[Leases] | None:
+        self._tidy()
+        leases: list[Leases] = [{} for _ in shares]
+        tensors = [(own, *item) for own, share in zip(leases, shares) for item in share.items()]
+        for own, key, tensor in sorted(tensors, key=lambda entry: -entry[2].nbytes):
+            block = self._place(tensor.nbytes, needed)
+            if block is None:
+                return None
+            own[key] = block, block.view(tensor)
+        return leases
+
+    def clear(self) -> None:
+        self.slabs = []
+
+    def check_forkable(self) -> None:
+        raise ConfigError(
+            "This loader makes batches for a GPU, and a forked child cannot use CUDA. "
+            "Make the loader in a process that is spawned, not forked."
+        )
+
+    @property
+    def _allowed(self) -> int:
+        ahead = min(self._budget, self._prefetched * self._largest_batch)
+        return ahead + HELD_BY_THE_USER * self._largest_batch
+
+    def _tidy(self) -> None:
+        """Gives back only what a user who kept many batches made it take."""
+        for slab in self.slabs:
+            slab.blocks = [block for block in slab.blocks if block.busy()]
+        if sum(slab.nbytes for slab in self.slabs) > 2 * self._allowed:
+            self.slabs[1:] = [slab for slab in self.slabs[1:] if slab.blocks]
+
+    def _place(self, nbytes: int, needed: bool) -> NDBlock | None:
+        for slab in self.slabs:
+            block = slab.place(nbytes)
+            if block:
+                return block
+        if not needed:
+            return None
+        room = min(self._allowed - sum(slab.nbytes for slab in self.slabs), _LARGEST_SLAB)
+        self.slabs.append(_Slab(self._ctx, max(_footprint(nbytes), room // 64 * 64)))
+        return self.slabs[-1].place(nbytes)

@@ -1,4 +1,4 @@
-"""Custom operators over the NumPy functions of `targets`. mx/symbols.py puts them in a graph."""
+"""The Python operators that symbols saved by release 0.1 name. No new graph has them."""
 
 from __future__ import annotations
 

@@ -5,111 +5,105 @@ from __future__ import annotations
 import logging
 import math
 import os
-from collections.abc import Iterator
-from typing import Any
+import warnings
+from collections.abc import Hashable, Iterator
+from itertools import chain
 
-import numpy as np
-
-from rcnn_io import boxes as box_ops
-from rcnn_io import files, limits
-from rcnn_io.errors import ConfigError, DataError
+from rcnn_io import checks, sources
+from rcnn_io.activity import Activity
+from rcnn_io.errors import DataError, DataWarning
 from rcnn_io.pipeline.recipe import Recipe
-from rcnn_io.roidb import Columns, ignore_boxes
-from rcnn_io.sample import frames, masks
+from rcnn_io.roidb import Columns
+from rcnn_io.sample.objects import Wanted
 
 _PATHS_CHECKED = 256
 
 
-def find_faults(recipe: Recipe) -> Iterator[tuple[int, str]]:
-    """Rows that cannot be loaded, each with its message."""
-    columns = recipe.columns
-    if "rois" in recipe.inputs and not recipe.box_counts.any():
-        raise ConfigError("has_rpn=False needs proposals: rows of boxes whose gt_classes are 0")
-    found = [_size_faults(columns)]
-    if recipe.uses_boxes:
-        found.append(_box_faults(columns, recipe.options.class_num))
-    if recipe.options.masks or recipe.frames or recipe.cfg.crowd_threshold:
-        found.append(_option_faults(recipe))
-    for faults in found:
-        for row, message in faults:
-            yield int(row), f"{columns.describe(row)}: {message}"
+def find_faults(recipe: Recipe) -> Iterator[DataError]:
+    """An error for each fault that keeps a record from being loaded."""
+    columns, request = recipe.columns, recipe.request
+    found = [checks.size_faults(columns), *(field.faults(columns) for field in recipe.fields)]
+    if request.wanted is not Wanted.NOTHING:
+        thin = request.dialect.continuous
+        found.insert(1, checks.box_faults(columns, recipe.options.class_num, thin))
+    if request.wanted is Wanted.TRUTH and recipe.cfg.crowd_threshold:
+        found.append(checks.ignore_box_faults(columns))
+    for fault in chain(*found):
+        error = DataError(f"{columns.describe(fault.row)}: {fault.detail}")
+        error.row = fault.row
+        yield error
 
 
-def _size_faults(columns: Columns) -> Iterator[tuple[Any, str]]:
-    for row in np.flatnonzero(
-        columns.heights.astype(np.int64) * columns.widths > limits.IMAGE_PIXELS
-    ):
-        try:
-            files.check_pixels("it", int(columns.heights[row]), int(columns.widths[row]))
-        except DataError as error:
-            yield row, str(error)
-    for row in np.flatnonzero(np.diff(columns.starts) > limits.BOXES_PER_IMAGE):
-        yield row, f"it has over {limits.BOXES_PER_IMAGE:,} boxes. Cut the image into tiles."
+def warn_of_dropped_boxes(recipe: Recipe) -> None:
+    columns, outside = recipe.columns, recipe.table.outside
+    if len(outside):
+        row, box = columns.locate(outside[0])
+        warnings.warn(
+            f"{len(outside)} × boxes wholly outside their image, dropped (first: box {box} of "
+            f"{columns.describe(row)}). Check the records' heights and widths.",
+            DataWarning,
+            stacklevel=5,
+        )
 
 
-def _box_faults(columns: Columns, class_num: int | None) -> Iterator[tuple[Any, str]]:
-    sound, classes = box_ops.is_sound(columns.boxes), columns.classes
-    for index in np.flatnonzero(~sound | (classes < 0) | (classes >= (class_num or 2**24))):
-        row = np.searchsorted(columns.starts, index, side="right") - 1
-        cause = box_ops.describe_unsound(columns.boxes[index])
-        if sound[index]:
-            top = f"class_num − 1 = {class_num - 1}" if class_num else "the number of classes"
-            cause = f"has class {classes[index]}. Number the classes from 1 to {top}."
-        yield row, f"box {index - columns.starts[row]} {cause}"
-
-
-def _option_faults(recipe: Recipe) -> Iterator[tuple[Any, str]]:
-    columns = recipe.columns
-    for row, record in enumerate(columns.rest):
-        try:
-            if recipe.options.masks:
-                masks.check_present(record, columns.classes[columns.span(row)].tolist())
-            if recipe.frames:
-                frames.check_clip(record)
-            if recipe.cfg.crowd_threshold and len(boxes := ignore_boxes(record)):
-                for box in boxes[~box_ops.is_sound(boxes)]:
-                    raise DataError(f"the ignore box {box_ops.describe_unsound(box)}")
-        except DataError as error:
-            yield row, str(error)
+def warn_of_missing_truth(recipe: Recipe) -> None:
+    if recipe.request.wanted is Wanted.TRUTH and (cause := checks.missing_truth(recipe.columns)):
+        warnings.warn(cause, DataWarning, stacklevel=5)
 
 
 class PathCheck:
     """A task that finds a wrong image folder at once, without a `stat` of a million files."""
 
+    nbytes = 0
+
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
-        self.reading: Any = columns.rest[0]["image"]
+        self.activity = Activity()
 
     def __call__(self) -> None:
         for row in range(0, len(self._columns), math.ceil(len(self._columns) / _PATHS_CHECKED)):
-            self.reading = self._columns.rest[row]["image"]
+            image = self._columns.rest[row]["image"]
             try:
-                if files.is_path(self.reading):
-                    os.stat(self.reading)
+                with self.activity.reading(image):
+                    if sources.is_local(image):
+                        os.stat(image)
             except (OSError, ValueError) as error:
-                raise DataError(f"record {row}: {files.unreadable(self.reading, error)}") from error
+                missing = DataError(f"record {row}: {sources.unreadable(image, error)}")
+                missing.row = row
+                raise missing from error
 
 
 class Skipped:
-    """The distinct records that `on_error="skip"` has met."""
+    """What `on_error="skip"` has met. Each epoch has its own count, as an error may pass."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._columns, self._share = recipe.columns, recipe.options.max_skipped
-        self._rows: set[int] = set()
-        self._logged: set[object] = set()
+    def __init__(self, columns: Columns, share: float) -> None:
+        self._columns = columns
+        self._share = share
+        self.known: set[int] = set()
+        """The rows that are bad without a file being read. They count in every epoch."""
+        self.rows: set[int] = set()
+        self._known_files: set[Hashable] = set()
+        self._logged: set[Hashable] = set()
+        self._epoch: int | None = None
+        self._this_epoch: set[Hashable] = set()
 
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def add(self, row: int, message: str) -> None:
-        self._rows.add(row)
-        image = self._columns.rest[row]["image"]
-        file = image if files.is_path(image) else id(image)  # a flipped record shares it
+    def add(self, row: int, error: DataError, epoch: int | None) -> DataError | None:
+        """The error to raise, if this is one too many. No `epoch` is before the first."""
+        file = sources.identity(self._columns.rest[row]["image"])  # a flipped record shares it
+        self.rows.add(row)
+        if epoch is None:
+            self.known.add(row)
+            self._known_files.add(file)
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._this_epoch = set(self._known_files)
+        self._this_epoch.add(file)
         if file not in self._logged:
             self._logged.add(file)
-            logging.getLogger("rcnn_io").warning("Skipping %s", message)
-        if len(self._logged) > math.ceil(self._share * len(self._columns)):
-            raise DataError(
-                f"{len(self._logged)} images of {len(self._columns)} records are bad, over "
-                f"max_skipped={self._share:g}. Run `rcnn-io check`, or raise it. Last: {message}"
-            )
+            logging.getLogger("rcnn_io").warning("Skipping %s", error)
+        if len(self._this_epoch) <= math.ceil(self._share * len(self._columns)):
+            return None
+        return DataError(
+            f"{len(self._this_epoch)} images of {len(self._columns)} records are bad, over "
+            f"max_skipped={self._share:g}. Run `rcnn-io check`, or raise it. Last: {error}"
+        )

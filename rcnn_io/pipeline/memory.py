@@ -7,18 +7,21 @@ from __future__ import annotations
 
 import math
 import weakref
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from rcnn_io import limits
-from rcnn_io.pipeline.recipe import Tensor
+from rcnn_io.fields.base import Tensor
+from rcnn_io.pipeline.recipe import Recipe
 from rcnn_io.types import Array
 
 _ALIGNMENT = 64
+HELD_BY_THE_USER = 3  # Module.fit holds two batches, and the engine may still be reading a third
 _SIZE = attrgetter("nbytes")
 
 
@@ -48,15 +51,41 @@ class Block:
         return view
 
 
-class Memory:
-    """Remembers up to `count` blocks for each tensor. A forgotten one lives on with its users."""
+Leases = dict[str, tuple[Block, Array]]
 
-    def __init__(self, new_block: Callable[[int], Block], count: int, budget: int) -> None:
-        self._new_block, self._count, self._budget = new_block, count, budget
+
+class Memory(ABC):
+    @abstractmethod
+    def take(self, shares: Sequence[Mapping[str, Tensor]], needed: bool) -> list[Leases] | None:
+        """A block and its view for each tensor of a batch. Unless `needed`, None if it is full."""
+
+    @abstractmethod
+    def clear(self) -> None: ...
+
+    def expect(self, nbytes: int) -> None:  # noqa: B027
+        """Hears of a batch that has been planned."""
+
+    def check_forkable(self) -> None:  # noqa: B027
+        """Raises if a forked child cannot go on."""
+
+
+class Blocks(Memory):
+    """Remembers enough blocks for each tensor. A forgotten one lives on with its users."""
+
+    def __init__(self, new_block: Callable[[int], Block], recipe: Recipe) -> None:
+        options = recipe.options
+        shares = len(recipe.slices) if options.per_device else 1
+        self._new_block = new_block
+        self._count = (options.prefetch_count + HELD_BY_THE_USER) * shares
+        self._budget = 2 * options.prefetch_budget
         self._blocks: dict[str, list[Block]] = defaultdict(list)
 
-    def take(self, name: str, tensor: Tensor) -> tuple[Block, Array]:
-        nbytes, blocks = tensor.nbytes, self._blocks[name]
+    def take(self, shares: Sequence[Mapping[str, Tensor]], needed: bool) -> list[Leases]:
+        return [{key: self._take(key, each) for key, each in share.items()} for share in shares]
+
+    def _take(self, key: str, tensor: Tensor) -> tuple[Block, Array]:
+        nbytes = tensor.nbytes
+        blocks = self._blocks[key]
         for block in sorted(blocks, key=_SIZE):
             if block.nbytes >= nbytes and not block.busy():
                 blocks.remove(block)

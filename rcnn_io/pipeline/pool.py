@@ -1,100 +1,203 @@
 """Threads that run groups of tasks, first in, first out.
 
-concurrent.futures joins its threads at exit, so one stalled read would hang the program.
+concurrent.futures joins its threads at exit, so one stalled read would hang the program. But a
+thread that is inside OpenCV when Python ends aborts the process, and one that is inside an import
+or a lock when it forks stalls the child. So before both, the workers are brought to rest.
 """
 
 from __future__ import annotations
 
+import atexit
+import os
 import threading
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Sequence
 from queue import SimpleQueue
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-Task = Callable[[], Any]
+from rcnn_io.activity import Activity
+
 _POLL_SECONDS = 0.2
-_JOIN_SECONDS = 1.0
+# How long a worker is waited for: in a read, in a user's function, and in our own code.
+_READ_SECONDS, _FUNCTION_SECONDS, _OWN_SECONDS = 1.0, 5.0, 60.0
+
+
+class Task(Protocol):
+    activity: Activity
+    nbytes: int
+    """The memory that it needs while it runs."""
+
+    def __call__(self) -> Any: ...
 
 
 class Stalled(Exception):
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    def __init__(self, activity: Activity) -> None:
+        self.activity = activity
 
 
 class Group:
     """Each task's slot in `results` ends up with its value or its exception."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
-        self.tasks: list[Task | None] = list(tasks)
+        self.tasks = dict(enumerate(tasks))
+        """Those that have not ended."""
         self.results: list[Any] = [None] * len(tasks)
         self.cancelled = False
         self.unfinished = threading.Lock()  # held until the last task ends; lighter than an Event
         self.unfinished.acquire()
-        self._left, self._lock = len(tasks), threading.Lock()
+        self._lock = threading.Lock()
 
     @property
     def done(self) -> bool:
-        return not self._left
+        return not self.tasks
 
     def run(self, index: int, caught: type[BaseException]) -> None:
-        task = self.tasks[index]
-        if task is None:
-            return
         try:
-            self.results[index] = None if self.cancelled else task()
+            if not self.cancelled:
+                self.results[index] = self.tasks[index]()
         except caught as error:
             self.results[index] = error
-        task = self.tasks[index] = None  # lets go of what it wrote to, before anyone is told
         with self._lock:
-            self._left -= 1
-            if not self._left:
+            del self.tasks[index]  # lets go of what it wrote to, before anyone is told
+            if self.done:
                 self.unfinished.release()
 
 
-class Pool:
-    """With no workers, a group runs in whoever waits for it."""
+class _Running(NamedTuple):
+    start: float
+    activity: Activity
+    nbytes: int
 
-    def __init__(self, workers: int) -> None:
+
+class Pool:
+    """Runs at once as many tasks as fit in `budget` bytes, and always one.
+
+    With no workers, a group runs in whoever waits for it.
+    """
+
+    def __init__(self, workers: int, budget: int) -> None:
         self.closed = False
+        self.pid = os.getpid()
+        self._budget = budget
+        self._paused = 0
         self._queue: SimpleQueue[tuple[Group, int] | None] = SimpleQueue()
-        self._running: dict[int, tuple[float, Group, int]] = {}
+        self._running: dict[int, _Running] = {}
+        self._changed = threading.Condition()
         self._threads = [
-            threading.Thread(target=self._work, args=(n,), name=f"rcnn_io-{n}", daemon=True)
-            for n in range(workers)
+            threading.Thread(target=self._work, name=f"rcnn_io-{number}", daemon=True)
+            for number in range(workers)
         ]
+        _POOLS.add(self)
         for thread in self._threads:
             thread.start()
 
+    @property
+    def has_threads(self) -> bool:
+        return any(thread.is_alive() for thread in self._threads)
+
     def submit(self, tasks: Sequence[Task]) -> Group:
         group = Group(tasks)
-        for index in range(len(tasks) if self._threads else 0):
-            self._queue.put((group, index))
+        if self._threads:
+            for index in range(len(tasks)):
+                self._queue.put((group, index))
         return group
 
     def wait(self, group: Group, timeout: float | None) -> None:
         """Returns when the group is done or the pool closed. Raises Stalled for a stuck task."""
-        for index in range(0 if self._threads else len(group.tasks)):
-            group.run(index, Exception)
+        if not self._threads:
+            for index in list(group.tasks):
+                group.run(index, Exception)
         polls = 0  # not the clock, which also runs while the process is suspended
         while not (group.done or group.unfinished.acquire(timeout=_POLL_SECONDS) or self.closed):
             polls += 1
-            if timeout is not None and polls * _POLL_SECONDS >= timeout:
-                for start, running, index in sorted(self._running.values(), key=lambda r: r[0]):
-                    if monotonic() - start >= timeout and (task := running.tasks[index]):
-                        raise Stalled(task)
+            running = list(self._running.values())
+            if timeout is not None and polls * _POLL_SECONDS >= timeout and running:
+                oldest = min(running, key=lambda task: task.start)
+                if monotonic() - oldest.start >= timeout:
+                    raise Stalled(oldest.activity)
 
-    def close(self) -> None:
-        """Drops the queued tasks. A thread that is stuck in a read ends when the read does."""
-        self.closed = True
+    def close(self, seconds: float = _READ_SECONDS) -> None:
+        """Drops the queued tasks, and waits a moment. A stuck thread ends when its read does."""
+        if self.closed or self.pid != os.getpid():
+            return
+        with self._changed:
+            self.closed = True
+            for running in self._running.values():
+                running.activity.cancelled = True
+            self._changed.notify_all()
         for _ in self._threads:
             self._queue.put(None)
-        deadline = monotonic() + _JOIN_SECONDS
+        deadline = monotonic() + seconds
         for thread in self._threads:
-            if thread is not threading.current_thread():
+            if thread is not threading.current_thread() and thread.is_alive():
                 thread.join(max(deadline - monotonic(), 0))
 
-    def _work(self, number: int) -> None:
-        while (item := self._queue.get()) is not None and not self.closed:
-            self._running[number] = (monotonic(), *item)
-            item[0].run(item[1], BaseException)
-            del self._running[number], item
+    def pause(self) -> None:
+        """No task starts until `resume`, and those that run are given time to end."""
+        start = monotonic()
+        with self._changed:
+            self._paused += 1
+            while monotonic() - start < self._patience():
+                self._changed.wait(_POLL_SECONDS)
+
+    def resume(self) -> None:
+        with self._changed:
+            self._paused = max(self._paused - 1, 0)
+            self._changed.notify_all()
+
+    def _patience(self) -> float:
+        seconds = [0.0]
+        for thread, running in self._running.items():
+            if thread == threading.get_ident():  # a user's function is forking
+                continue
+            if running.activity.is_reading:
+                seconds.append(0 if running.activity.cancelled else _READ_SECONDS)
+            else:
+                seconds.append(_FUNCTION_SECONDS if running.activity.function else _OWN_SECONDS)
+        return max(seconds)
+
+    def _work(self) -> None:
+        while (item := self._queue.get()) is not None:
+            self._run(*item)
+            del item
+
+    def _run(self, group: Group, index: int) -> None:
+        activity, nbytes = group.tasks[index].activity, group.tasks[index].nbytes
+        with self._changed:
+            while not self.closed and (self._paused or not self._has_room(nbytes)):
+                self._changed.wait()
+            if self.closed:
+                return
+            self._running[threading.get_ident()] = _Running(monotonic(), activity, nbytes)
+        group.run(index, BaseException)
+        with self._changed:
+            del self._running[threading.get_ident()]
+            self._changed.notify_all()
+
+    def _has_room(self, nbytes: int) -> bool:
+        taken = sum(running.nbytes for running in self._running.values())
+        return not self._running or taken + nbytes <= self._budget
+
+
+_POOLS: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+def _pause_all() -> None:
+    for pool in list(_POOLS):
+        pool.pause()
+
+
+def _resume_all() -> None:
+    for pool in list(_POOLS):
+        pool.resume()
+
+
+def _close_all() -> None:
+    for pool in list(_POOLS):
+        pool.close(0)
+    _pause_all()
+
+
+os.register_at_fork(before=_pause_all, after_in_parent=_resume_all, after_in_child=_POOLS.clear)
+atexit.register(_close_all)

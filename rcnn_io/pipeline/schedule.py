@@ -1,15 +1,15 @@
-"""Which records make up each batch: a pure function of the seed, the epoch and the position."""
+"""Which items make up each batch: a pure function of the seed, the epoch and the position."""
 
 from __future__ import annotations
 
 import hashlib
+from typing import NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
-from rcnn_io.errors import ConfigError, DataError
-from rcnn_io.pipeline.recipe import Recipe
-from rcnn_io.roidb import Columns
+from rcnn_io.errors import ConfigError
+from rcnn_io.options import Options
+from rcnn_io.pipeline.order import Order
 from rcnn_io.types import Array
 
 ORDER, SAMPLE, SUBSTITUTE = range(3)
@@ -21,94 +21,103 @@ def key_of(seed: int, purpose: int, epoch: int, slot: int = 0, attempt: int = 0)
     return int.from_bytes(hashlib.blake2b(text, digest_size=16).digest(), "little")
 
 
+class Place(NamedTuple):
+    epoch: int
+    position: int
+
+
+class Cut(NamedTuple):
+    """How an epoch's order was made, which a resume with other batches or parts must keep."""
+
+    epoch: int
+    batch_size: int
+    num_parts: int
+    shift: int = 0
+    """The item at which position 0 starts."""
+
+
+class Turn(NamedTuple):
+    """One part's batch."""
+
+    items: list[int]
+    slots: list[int]
+    """Numbers every image of an epoch, over all parts. Its random draws depend on nothing else."""
+    pad: int
+    """How many at the end are only there to fill the batch."""
+
+
 class Schedule:
     """A step is one batch on each part. Every part works out the same steps, and takes its own."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        columns, options = recipe.columns, recipe.options
-        if not len(columns):
-            raise DataError("The roidb is empty. Check its annotation file and any filtering.")
-        self._seed, self._options, self._records = recipe.seed, options, len(columns)
-        self._groups = _aspect_groups(columns, options.aspect_grouping)
-        threshold = options.repeat_threshold
-        self._repeats = _repeat_factors(columns, threshold) if threshold else None
-        self._total: int = len(columns) if self._repeats is None else round(self._repeats.sum())
-        self._step: int = options.batch_size * options.num_parts
-        self._whole_steps: int = self._total // self._step
-        left = self._total % self._step
-        self.batches = self._whole_steps + (left > 0 and options.last_batch == "pad")
+    def __init__(
+        self, order: Order, options: Options, seed: int, carried: Cut | None = None
+    ) -> None:
+        self.order = order
+        self.seed = seed
+        self.carried = carried
+        self._options = options
+        self._step = options.batch_size * options.num_parts
         self._cached: tuple[int, Array] | None = None
+        self.batches = self._steps_in(order.length(self._step))
         if not self.batches:
             raise ConfigError(
-                f"The roidb has {len(columns)} records, fewer than one batch: batch_size="
-                f"{options.batch_size} × num_parts={options.num_parts}. "
-                "Lower batch_size, or use last_batch='pad'."
+                f"The roidb has too few records for one batch: batch_size={options.batch_size} × "
+                f"num_parts={options.num_parts}. Lower batch_size, or use last_batch='pad'."
             )
 
-    def batch(self, epoch: int, position: int) -> tuple[list[int], int]:
-        """This part's rows, and how many at the end are only there to fill the batch."""
-        if self._cached is None or self._cached[0] != epoch:
-            self._cached = (
-                epoch,
-                self._order(np.random.default_rng(key_of(self._seed, ORDER, epoch))),
-            )
-        order, options = self._cached[1], self._options
-        step = order[position * self._step :][: self._step]
-        share, extra = divmod(len(step), options.num_parts)
-        start = options.part_index * share + min(options.part_index, extra)
-        rows = step[start:][: share + (options.part_index < extra)].tolist()
-        pad = options.batch_size - len(rows)
-        return rows + [int(order[i % len(order)]) for i in range(pad)], pad
+    def batches_in(self, epoch: int) -> int:
+        """`batches`, except in an epoch that was carried over."""
+        cut = self.carried
+        if cut is None or cut.epoch != epoch:
+            return self.batches
+        return self._steps_in(self.order.length(cut.batch_size * cut.num_parts) - cut.shift)
 
-    def first_slot(self, position: int) -> int:
-        """Numbers every image of an epoch, over all parts."""
-        return position * self._step + self._options.part_index * self._options.batch_size
+    def turn(self, place: Place) -> Turn:
+        options, cut = self._options, self._cut(place.epoch)
+        order = self._items(cut)
+        first = cut.shift + place.position * self._step
+        step = order[first : first + self._step]
+        own = _part_of(len(step), options.num_parts, options.part_index)
+        items = step[own.start : own.stop].tolist()
+        start = first + options.part_index * options.batch_size
+        slots = list(range(start, start + options.batch_size))
+        if len(step) < self._step and cut.batch_size * cut.num_parts == self._step:
+            # The images of a short last step keep the slots that the cut's own parts gave them.
+            dealt = [
+                first + part * cut.batch_size + index
+                for part in range(cut.num_parts)
+                for index in range(len(_part_of(len(step), cut.num_parts, part)))
+            ]
+            slots[: len(items)] = dealt[own.start : own.stop]
+        # A part that has no image left still needs a batch, or the others would wait for it.
+        count = max(len(items), 1) if options.last_batch == "keep" else options.batch_size
+        fillers = [int(order[index % len(order)]) for index in range(count - len(items))]
+        return Turn(items + fillers, slots[:count], len(fillers))
 
-    def _order(self, rng: Generator) -> Array:
-        rows = (
-            np.arange(self._records)
-            if self._repeats is None
-            else self._repeated(self._repeats, rng)
-        )
-        if not self._options.shuffle:
-            return rows
-        rows = rng.permutation(rows)
-        if self._groups is not None:
-            # The remainder is set aside first, so it is as likely to hold any record.
-            whole = rows[: self._whole_steps * self._step]
-            grouped = whole[np.argsort(self._groups[whole], kind="stable")]
-            batches = grouped.reshape(-1, self._options.batch_size)
-            whole[:] = batches[rng.permutation(len(batches))].ravel()
-        return rows
+    def following(self, place: Place) -> Place:
+        """`place`, or the next epoch's start if its epoch is over."""
+        if place.position < self.batches_in(place.epoch):
+            return place
+        return Place(place.epoch + 1, 0)
 
-    def _repeated(self, factors: Array, rng: Generator) -> Array:
-        """Rounds each factor up or down at random, but keeps the total the same in every epoch."""
-        rows = rng.permutation(self._records)
-        ends = np.cumsum(factors[rows] % 1)
-        counts = factors.astype(np.int64)
-        extra = self._total - counts.sum()
-        if extra:
-            points = (np.arange(extra) + rng.random()) * ends[-1] / extra
-            np.add.at(counts, rows[np.searchsorted(ends, points).clip(0, len(rows) - 1)], 1)
-        return np.repeat(np.arange(self._records), counts)
+    def _cut(self, epoch: int) -> Cut:
+        if self.carried and self.carried.epoch == epoch:
+            return self.carried
+        return Cut(epoch, self._options.batch_size, self._options.num_parts)
 
+    def _items(self, cut: Cut) -> Array:
+        if self._cached is None or self._cached[0] != cut.epoch:
+            rng = np.random.default_rng(key_of(self.seed, ORDER, cut.epoch))
+            items = self.order.items(rng, cut.batch_size, cut.batch_size * cut.num_parts)
+            self._cached = cut.epoch, items
+        return self._cached[1]
 
-def _aspect_groups(columns: Columns, grouping: bool | int) -> Array | None:
-    if not grouping:
-        return None
-    aspects = columns.widths / columns.heights
-    if grouping is True:
-        return np.asarray(aspects >= 1)
-    count = min(grouping, len(columns))
-    edges = np.quantile(aspects, np.arange(1, count) / count)
-    return np.searchsorted(edges, aspects, side="right")
+    def _steps_in(self, length: int) -> int:
+        whole, left = divmod(max(length, 0), self._step)
+        return whole + 1 if left and self._options.last_batch != "discard" else whole
 
 
-def _repeat_factors(columns: Columns, threshold: float) -> Array:
-    """LVIS's rule: the most, over an image's classes, of √(threshold ÷ share of images with it)."""
-    real = columns.classes > 0
-    pairs = np.unique(columns.owners()[real] << 32 | columns.classes[real])
-    _, which, images = np.unique(pairs & 0xFFFFFFFF, return_inverse=True, return_counts=True)
-    factors = np.ones(len(columns))
-    np.maximum.at(factors, pairs >> 32, np.sqrt(threshold * len(columns) / images)[which])
-    return factors
+def _part_of(count: int, parts: int, index: int) -> range:
+    share, extra = divmod(count, parts)
+    start = index * share + min(index, extra)
+    return range(start, start + share + (1 if index < extra else 0))

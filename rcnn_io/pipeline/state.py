@@ -5,23 +5,25 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import MISSING, asdict, fields
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from rcnn_io import files
+from rcnn_io import sources
+from rcnn_io.dialect import LINEAGE
 from rcnn_io.errors import ConfigError, DataError
+from rcnn_io.pipeline.devices import counts_of
 from rcnn_io.pipeline.recipe import Recipe
-from rcnn_io.pipeline.stream import Place
-from rcnn_io.sample import custom
-from rcnn_io.sample.augment import Transform
+from rcnn_io.pipeline.schedule import Cut, Place
+from rcnn_io.roidb import mixture_of
+from rcnn_io.settings import ARGUMENTS, stored_settings
 
 VERSION = 1
-# These do not change what a batch holds. Every part is at the same place, so one state serves all.
-_FREE = {"workers", "prefetch", "prefetch_bytes", "timeout", "max_skipped", "part_index", "seed"}
+_CARRIED = "epoch carried over"
+_ELASTIC = {"batch_size", "num_parts", "images per device", _CARRIED}
 _Count = Annotated[int, msgspec.Meta(ge=0)]
+_Size = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class _State(msgspec.Struct):
@@ -34,41 +36,64 @@ class _State(msgspec.Struct):
     options: dict[str, str]
 
 
+class Resumption(NamedTuple):
+    place: Place
+    seed: int
+    carried: Cut | None
+
+
 class Checkpointer:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
+        # Taken now, before a step of the user's has had a chance to change itself.
+        request = recipe.request
+        self._settings = stored_settings(recipe.cfg, recipe.options, request.anchors)
+        self._settings["inputs"] = json.dumps(request.inputs)
+        if request.dialect != LINEAGE:
+            self._settings["dialect"] = json.dumps(request.dialect.name)
+        if recipe.options.per_device and len(recipe.slices) > 1:
+            self._settings["images per device"] = json.dumps(counts_of(recipe.slices))
 
-    def save(self, place: Place) -> dict[str, Any]:
-        recipe = self._recipe
-        state = _State(
-            VERSION, recipe.seed, *place, len(recipe.columns), self._digest, self._options()
-        )
+    def save(self, at: Resumption) -> dict[str, Any]:
+        settings = dict(self._settings)
+        if at.carried and at.carried.epoch == at.place.epoch:
+            settings[_CARRIED] = json.dumps(at.carried[1:])
+        records = len(self._recipe.columns)
+        state = _State(VERSION, at.seed, *at.place, records, self._digest, settings)
         return msgspec.structs.asdict(state)
 
-    def load(self, saved: Mapping[str, Any]) -> tuple[Place, int]:
-        """The place and the seed of a state that belongs to this data set and these options."""
-        recipe = self._recipe
-        if isinstance(saved, Mapping) and saved.get("version", VERSION) != VERSION:
+    def load(self, saved: Mapping[str, Any]) -> Resumption:
+        """Where this loader goes on, if the state is of this data set and these options."""
+        version = saved.get("version") if isinstance(saved, Mapping) else None
+        if isinstance(version, int) and version != VERSION:
             raise ConfigError(
-                f"The state has format version {saved['version']!r}, and this release reads "
-                f"version {VERSION}. Upgrade rcnn_io."
+                f"The state has format version {version}, and this release reads version "
+                f"{VERSION}. Upgrade rcnn_io."
             )
         try:
             state = msgspec.convert(saved, _State)
-        except msgspec.ValidationError as error:
+            self._check(state)
+            return self._resumption(state)
+        except msgspec.MsgspecError as error:
             raise ConfigError(f"This is not what state_dict() returns: {error}") from error
+
+    def _check(self, state: _State) -> None:
+        recipe = self._recipe
         if (state.records, state.digest) != (len(recipe.columns), self._digest):
             raise DataError(
                 f"The state is of another data set: it had {state.records} records, this roidb has "
-                f"{len(recipe.columns)}, and their names, sizes, boxes or order differ. "
+                f"{len(recipe.columns)}, and their names, sizes, boxes, shares or order differ. "
                 "Load the same roidb, or start an epoch afresh with set_epoch()."
             )
-        then, now = dict(state.options), self._options()
+        then, now = dict(state.options), dict(self._settings)
+        if ARGUMENTS not in then:
+            now.pop(ARGUMENTS, None)
         if recipe.options.seed is not None:
-            then["seed"], now["seed"] = str(state.seed), str(recipe.seed)
+            then["seed"] = str(state.seed)
+            now["seed"] = str(recipe.options.seed)
         changes = [
             f"{name} was {then.get(name, 'the default')} and is {now.get(name, 'the default')}"
-            for name in sorted({*then, *now})
+            for name in sorted({*then, *now} - _ELASTIC)
             if then.get(name) != now.get(name)
         ]
         if changes:
@@ -76,43 +101,29 @@ class Checkpointer:
                 f"The state was saved with other options: {'; '.join(changes)}. "
                 "Restore them, or start an epoch afresh with set_epoch()."
             )
-        return Place(state.epoch, state.batch), state.seed
+
+    def _resumption(self, state: _State) -> Resumption:
+        """The epoch keeps the order that it began with, and is cut into this loader's steps."""
+        stored, options = state.options, self._recipe.options
+        batch_size = msgspec.json.decode(stored.get("batch_size", "1"), type=_Size)
+        num_parts = msgspec.json.decode(stored.get("num_parts", "1"), type=_Size)
+        cut = Cut(state.epoch, batch_size, num_parts)
+        if _CARRIED in stored:
+            began = msgspec.json.decode(stored[_CARRIED], type=tuple[_Size, _Size, _Count])
+            cut = Cut(state.epoch, *began)
+        done = cut.shift + state.batch * batch_size * num_parts
+        position, shift = divmod(done, options.batch_size * options.num_parts)
+        cut = cut._replace(shift=shift)
+        is_own = cut == Cut(state.epoch, options.batch_size, options.num_parts)
+        return Resumption(Place(state.epoch, position), state.seed, None if is_own else cut)
 
     @cached_property
     def _digest(self) -> str:
         """Leaves the images' folders out, so a data set may be moved or packed."""
         columns = self._recipe.columns
-        names = (files.name_of(record["image"]).rpartition("/")[2] for record in columns.rest)
+        names = (sources.name_of(record["image"]).rpartition("/")[2] for record in columns.rest)
         digest = hashlib.sha256("\n".join(names).encode(errors="backslashreplace"))
-        for name in ("heights", "widths", "flipped", "starts", "boxes", "classes"):
-            digest.update(getattr(columns, name).tobytes())
+        arrays = [columns.heights, columns.widths, columns.flipped, columns.starts]
+        for array in (*arrays, columns.boxes, columns.classes, *(mixture_of(columns) or ())):
+            digest.update(array.tobytes())
         return digest.hexdigest()[:32]
-
-    def _options(self) -> dict[str, str]:
-        """Only what differs from its default, so that a new option leaves old states valid."""
-        recipe = self._recipe
-        values = {**_changed(recipe.cfg), **_changed(recipe.options), "inputs": recipe.inputs}
-        if recipe.labeller:
-            values.update({f"anchor {k}": v for k, v in asdict(recipe.labeller.anchors).items()})
-        if len(recipe.parts) > 1:
-            values["images per device"] = [part.stop - part.start for part in recipe.parts]
-        return {
-            name: json.dumps(value, default=_describe, sort_keys=True)
-            for name, value in values.items()
-            if name not in _FREE
-        }
-
-
-def _changed(settings: Any) -> dict[str, Any]:
-    values = ((f.name, getattr(settings, f.name), f.default) for f in fields(settings))
-    return {
-        name: value
-        for name, value, default in values
-        if (default is MISSING or value != default) and value != {}
-    }
-
-
-def _describe(step: Any) -> Any:
-    if isinstance(step, Transform):
-        return {type(step).__name__: _changed(step)}
-    return custom.name_of(step)

@@ -3,52 +3,35 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from rcnn_io import validate
+from rcnn_io.errors import ConfigError
+from rcnn_io.pipeline.recipe import Recipe
+from rcnn_io.pipeline.stream import Stream
+from rcnn_io.tally import STAGES, Tally
 
-STAGES = ("plan", "read", "decode", "augment", "resize", "masks", "labels")
 
-
-@dataclass
-class Tally:
-    """Sums over images. Stages are in seconds."""
-
-    images: int = 0
-    boxes: int = 0
-    positives: int = 0
-    unmatched: int = 0
-    pixels: int = 0
-    canvas: int = 0
-    plan: float = 0
-    read: float = 0
-    decode: float = 0
-    augment: float = 0
-    resize: float = 0
-    masks: float = 0
-    labels: float = 0
-    waited: float = 0
-
-    def add(self, other: Tally) -> None:
-        totals = vars(self)
-        for name, value in vars(other).items():
-            totals[name] += value
-
-    def summary(self, seconds: float, skipped: int) -> dict[str, Any]:
-        images = max(self.images, 1)
-        return {
-            "images": self.images,
-            "images_per_second": self.images / seconds if seconds else 0.0,
-            "stage_ms": {stage: 1000 * getattr(self, stage) / images for stage in STAGES},
-            "wait_seconds": self.waited,
-            "wait_share": self.waited / seconds if seconds else 0.0,
-            "padding_share": 1 - self.pixels / self.canvas if self.canvas else 0.0,
-            "positives_per_image": self.positives / images,
-            "boxes": self.boxes,
-            "boxes_without_positive": self.unmatched,
-            "skipped_records": skipped,
-        }
+def summary(stream: Stream, recipe: Recipe, seconds: float) -> dict[str, Any]:
+    tally = Tally()  # reading a name adds it, and the stream's may be in use
+    tally.update(stream.tally)
+    images = max(tally["images"], 1)
+    return {
+        "images": int(tally["images"]),
+        "images_per_second": tally["images"] / seconds if seconds else 0.0,
+        "stage_ms": {stage: 1000 * tally[stage] / images for stage in STAGES},
+        "wait_seconds": tally["waited"],
+        "wait_share": tally["waited"] / seconds if seconds else 0.0,
+        "padding_share": 1 - tally["pixels"] / tally["canvas"] if tally["canvas"] else 0.0,
+        "positives_per_image": tally["positives"] / images,
+        "boxes": int(tally["boxes"]),
+        "boxes_without_positive": int(tally["unmatched"]),
+        "boxes_outside": len(recipe.table.outside),
+        "skipped_records": len(stream.skipped.rows),
+        "decodes": int(tally["decodes"]),
+        "cache_hits": int(tally["cache_hits"]),
+        "cache_bytes": recipe.store.cached_bytes,
+    }
 
 
 class HasStats(Protocol):
@@ -56,10 +39,18 @@ class HasStats(Protocol):
 
 
 class StatsLogger:
-    """A `batch_end_callback` that logs a loader's `stats()` every `frequent` batches."""
+    """A `batch_end_callback` that logs a loader's `stats()` to the "rcnn_io" logger.
+
+    Args:
+        loader: Any loader of this package.
+        frequent: Batches between two lines.
+    """
 
     def __init__(self, loader: HasStats, frequent: int = 50) -> None:
-        self._loader, self._frequent = loader, validate.whole("frequent", frequent)
+        if not hasattr(loader, "stats"):
+            raise ConfigError(f"StatsLogger takes a loader of rcnn_io, not {type(loader).__name__}")
+        self._loader = loader
+        self._frequent = validate.whole("frequent", frequent)
         self._calls = 0
 
     def __call__(self, param: object = None) -> None:

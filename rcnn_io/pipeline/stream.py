@@ -1,250 +1,172 @@
-"""Keeps a window of planned batches in the workers' hands, and delivers them in order."""
+"""Goes through a run's batches in order, and decides what becomes of one that fails."""
 
 from __future__ import annotations
 
-import os
-import weakref
-from collections import Counter, deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import islice
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from rcnn_io import files
-from rcnn_io.errors import ConfigError, DataError
-from rcnn_io.pipeline.faults import PathCheck, Skipped, find_faults
-from rcnn_io.pipeline.fill import Filler
-from rcnn_io.pipeline.memory import Block, Memory
-from rcnn_io.pipeline.plan import Part, Planner, SamplePlan, plan_sample
-from rcnn_io.pipeline.pool import Group, Pool, Stalled
+from rcnn_io.errors import DataError
+from rcnn_io.pipeline import faults
+from rcnn_io.pipeline.memory import Memory
+from rcnn_io.pipeline.order import Order
+from rcnn_io.pipeline.pending import Batcher, Pending, Retry
+from rcnn_io.pipeline.planner import Share
+from rcnn_io.pipeline.prefetch import Prefetcher, StallError
 from rcnn_io.pipeline.recipe import Recipe
-from rcnn_io.pipeline.schedule import SAMPLE, SUBSTITUTE, Schedule, key_of
-from rcnn_io.pipeline.stats import Tally
-from rcnn_io.types import Array
-
-_MOST_SUBSTITUTES = 1000
-_PLANNED_AT_ONCE = 32  # images; planning one alone, on cold caches, costs several times as much
-_HELD_BY_THE_USER = 3  # Module.fit holds two batches, and the engine may still be reading a third
+from rcnn_io.pipeline.schedule import Place, Schedule
+from rcnn_io.pipeline.state import Resumption
+from rcnn_io.tally import Tally
 
 
-class Place(NamedTuple):
-    epoch: int
-    position: int
-
-
-class Origin(NamedTuple):
-    """Where a delivered batch came from."""
-
-    place: Place
-    samples: list[SamplePlan]
+class Filled(NamedTuple):
+    at: Resumption
+    shares: list[Share]
+    tensors: list[dict[str, Any]]
+    """Each share's, by key."""
     pad: int
-    names: dict[str, str]
-    masks: str | None
-
-
-@dataclass
-class _Pending:
-    place: Place
-    attempts: Counter[int]
-    """How many records have failed in each slot."""
-    pad: int = 0
-    parts: list[Part] = field(default_factory=list)
-    error: Exception | None = None
-    """Raised while planning, and kept until the batch's turn."""
-    leases: list[dict[str, tuple[Block, Array]]] = field(default_factory=list)
-    group: Group | None = None
-    nbytes: int = 0
-
-    @property
-    def samples(self) -> list[SamplePlan]:
-        return [sample for part in self.parts for sample in part.samples]
 
 
 class Stream:
-    """Plans and allocates in the caller's thread. Workers only fill, and never refer back here."""
+    """One thread at a time may use it."""
 
-    def __init__(self, recipe: Recipe, new_block: Callable[[int], Block]) -> None:
-        self._recipe, self._options = recipe, recipe.options
-        self.schedule, self.planner = Schedule(recipe), Planner(recipe)
-        self.skipped, self.tally = Skipped(recipe), Tally()
-        self.place, self.closed = Place(0, 0), False
-        self._known_bad: set[int] = set()
-        for row, message in find_faults(recipe):
-            if self._options.on_error == "raise":
-                raise DataError(message)
-            self._known_bad.add(row)
-            self.skipped.add(row, message)
+    def __init__(self, recipe: Recipe, order: Order, memory: Memory, start: Resumption) -> None:
+        self._recipe = recipe
+        self._options = options = recipe.options
+        self._memory = memory
+        self.schedule = Schedule(order, options, start.seed, start.carried)
+        self.place = start.place
+        self.tally = Tally()
+        self.skipped = faults.Skipped(recipe.columns, options.max_skipped)
+        for error in faults.find_faults(recipe):
+            unskippable = self._skip(error, None)
+            if unskippable:
+                raise unskippable
+        faults.warn_of_dropped_boxes(recipe)
+        faults.warn_of_missing_truth(recipe)
+        self._batcher = Batcher(recipe, memory, self.skipped.known)
+        self.planner = self._batcher.planner
         self.planner.check_records()
-        blocks = (self._options.prefetch_count + _HELD_BY_THE_USER) * len(recipe.parts)
-        self._memory = Memory(new_block, blocks, 2 * self._options.prefetch_bytes)
-        self._window: deque[_Pending] = deque()
-        self._start_pool()
+        self._prefetcher: Prefetcher[Pending] = Prefetcher(options)
+        self.is_ready = self._prefetcher.is_ready
         try:
-            if self._options.on_error == "raise":
-                (error,) = self._wait(self._pool.submit([PathCheck(recipe.columns)]))
-                if error:
-                    raise error
+            if options.on_error == "raise":
+                missing = self._prefetcher.run(faults.PathCheck(recipe.columns))
+                if missing:
+                    raise missing
             self.upcoming()
         except BaseException:
             self.close()
             raise
 
-    def upcoming(self) -> list[Part]:
-        """The plan of the next batch, which at the end of an epoch is the next epoch's first."""
-        self._top_up()
-        if self._window[0].error:
-            raise self._window[0].error
-        return self._window[0].parts
+    @property
+    def at(self) -> Resumption:
+        return Resumption(self.place, self.schedule.seed, self.schedule.carried)
 
-    def next(self) -> tuple[list[dict[str, Any]], list[Part], Origin]:
-        """Each part's tensors and plan. A batch that fails is passed over; a stalled one is not."""
+    @property
+    def is_at_end(self) -> bool:
+        return self.place.position >= self.schedule.batches_in(self.place.epoch)
+
+    def upcoming(self) -> list[Share]:
+        """The plan of the next batch, which at the end of an epoch is the next epoch's first."""
+        head = self._top_up()
+        if head.error:
+            raise head.error
+        return head.shares
+
+    def take(self) -> Filled | BaseException | None:
+        """The next batch, the error that takes its place, or None at the end of the epoch.
+
+        A batch that fails is passed over; a stalled one is not. Whatever this raises, such as
+        KeyboardInterrupt, is no fault of the batch, and must be followed by `rewind`.
+        """
         start = perf_counter()
-        if not self._window or self._pid != os.getpid():
-            self._top_up()
-        if self.place.position >= self.schedule.batches:
-            raise StopIteration
-        batch, tallies = self._finish_head()
+        self._prefetcher.check_open()
+        if self.is_at_end:
+            return None
+        try:
+            outcome = self._finish_head()
+        except StallError as error:
+            return error
+        self._prefetcher.pop()
+        self.place = Place(self.place.epoch, self.place.position + 1)
+        self._top_up()
+        self.tally["waited"] += perf_counter() - start
+        return outcome
+
+    def rewind(self, place: Place) -> None:
+        """Trusts nothing that was under way. Batches are pure, so they are simply made again."""
+        self.place = place
+        self._prefetcher.clear()
+
+    def seek(self, to: Resumption) -> None:
+        """Keeps what has been prefetched, if it starts there."""
+        schedule = self.schedule
+        if (to.seed, to.carried) != (schedule.seed, schedule.carried):
+            schedule = Schedule(schedule.order, self._options, to.seed, to.carried)
+        place = schedule.following(to.place)
+        head = self._prefetcher.head
+        if schedule is not self.schedule or head is None or head.place != place:
+            self._prefetcher.clear()
+        self.schedule = schedule
+        self.place = place
+
+    def close(self) -> None:
+        self._prefetcher.close()
+        self._memory.clear()
+        self._recipe.store.clear()
+
+    def _top_up(self) -> Pending:
+        start = perf_counter()
+        if self._prefetcher.was_forked:
+            self._memory.check_forkable()
+        head = self._prefetcher.top_up(self._following, self._batcher.start)
+        self.tally["plan"] += perf_counter() - start
+        return head
+
+    def _following(self, last: Pending | None) -> Pending:
+        place = self.place if last is None else Place(last.place.epoch, last.place.position + 1)
+        return self._batcher.plan(self.schedule, self.schedule.following(place), {})
+
+    def _finish_head(self) -> Filled | BaseException:
+        while True:
+            batch = self._top_up()
+            if batch.error:
+                return batch.error
+            results = self._prefetcher.results()
+            retries = dict(batch.retries)
+            failed = [n for n, result in enumerate(results) if isinstance(result, BaseException)]
+            for index in failed:
+                error = results[index]
+                unskippable = self._skip(error, batch.place.epoch)
+                if unskippable:
+                    return unskippable
+                retries[index] = retries.get(index, Retry()).without(
+                    error.row, batch.samples[index]
+                )
+            if not failed:
+                return self._filled(batch, results)
+            self._prefetcher.replace_head(self._batcher.plan(self.schedule, batch.place, retries))
+
+    def _skip(self, error: BaseException, epoch: int | None) -> BaseException | None:
+        """None if the error's record is skipped, or else what to raise."""
+        if isinstance(error, StopIteration):  # must not pass for the epoch's end
+            replaced = RuntimeError("A worker raised StopIteration")
+            replaced.__cause__ = error
+            return replaced
+        if (
+            self._options.on_error == "skip"
+            and isinstance(error, DataError)
+            and error.row is not None
+        ):
+            return self.skipped.add(error.row, error, epoch)
+        return error
+
+    def _filled(self, batch: Pending, tallies: list[Tally]) -> Filled:
         tensors = [
             {key: block.export(view) for key, (block, view) in leases.items()}
             for leases in batch.leases
         ]
         batch.leases.clear()
-        self._advance()
-        self._top_up()
         for tally in tallies:
             self.tally.add(tally)
-        self.tally.waited += perf_counter() - start
-        names, masks = self._recipe.names, self._options.masks
-        return tensors, batch.parts, Origin(batch.place, batch.samples, batch.pad, names, masks)
-
-    def is_ready(self, everything: bool = False) -> bool:
-        """Whether the workers have finished the next batch, or all that they were given."""
-        batches = list(self._window)[: None if everything else 1]
-        return all(batch.group.done for batch in batches if batch.group)
-
-    def seek(self, place: Place, seed: int | None = None) -> None:
-        """Keeps what has been prefetched, if it starts at `place`."""
-        reseeded = seed not in (None, self._recipe.seed)
-        if reseeded and seed is not None:
-            self._recipe.seed = seed
-            self.schedule = Schedule(self._recipe)
-        if reseeded or (self._window and self._window[0].place != place):
-            self._drop_window()
-        self.place = place
-
-    def close(self) -> None:
-        self.closed = True
-        self._close_pool()
-        self._drop_window()
-        self._memory.clear()
-
-    def _start_pool(self) -> None:
-        self._pid = os.getpid()
-        self._pool = Pool(self._options.worker_count)
-        self._close_pool = weakref.finalize(self, self._pool.close)  # also runs at exit
-
-    def _restart_pool(self) -> None:
-        self._drop_window()
-        self._close_pool()
-        self._start_pool()
-
-    def _drop_window(self) -> None:
-        for batch in self._window:
-            if batch.group:
-                batch.group.cancelled = True
-        self._window.clear()
-
-    def _advance(self) -> None:
-        self._window.popleft()
-        self.place = Place(self.place.epoch, self.place.position + 1)
-
-    def _check_open(self) -> None:
-        if self.closed:
-            raise ConfigError("The loader is closed. Make a new one.")
-
-    def _top_up(self) -> None:
-        self._check_open()
-        if self._pid != os.getpid():  # threads do not survive a fork
-            self._restart_pool()
-        start, options = perf_counter(), self._options
-        if len(self._window) < options.prefetch_count:
-            for _ in range(options.prefetch_count + _PLANNED_AT_ONCE // options.batch_size):
-                self._window.append(self._plan(self._next_unplanned(), Counter()))
-        nbytes = 0
-        for n, batch in enumerate(islice(self._window, options.prefetch_count)):
-            nbytes += batch.nbytes
-            if n and nbytes > options.prefetch_bytes:
-                break
-            self._launch(batch)
-        self.tally.plan += perf_counter() - start
-
-    def _next_unplanned(self) -> Place:
-        epoch, position = self._window[-1].place if self._window else self.place
-        position += bool(self._window)
-        return Place(epoch, position) if position < self.schedule.batches else Place(epoch + 1, 0)
-
-    def _plan(self, place: Place, attempts: Counter[int]) -> _Pending:
-        batch = _Pending(place, attempts)
-        try:
-            rows, batch.pad = self.schedule.batch(*place)
-            samples = [self._plan_slot(batch, slot, row) for slot, row in enumerate(rows)]
-            batch.parts = [self.planner.part(samples[part]) for part in self._recipe.parts]
-            batch.nbytes = sum(t.nbytes for part in batch.parts for t in part.tensors.values())
-        except Exception as error:
-            batch.error = error
-        return batch
-
-    def _plan_slot(self, batch: _Pending, slot: int, row: int) -> SamplePlan:
-        seed, epoch = self._recipe.seed, batch.place.epoch
-        number = self.schedule.first_slot(batch.place.position) + slot
-        for attempt in range(batch.attempts[slot], _MOST_SUBSTITUTES):
-            if attempt:
-                row = key_of(seed, SUBSTITUTE, epoch, number, attempt) % len(self._recipe.columns)
-            if row not in self._known_bad:
-                batch.attempts[slot] = attempt
-                return plan_sample(self._recipe, row, key_of(seed, SAMPLE, epoch, number, attempt))
-        raise DataError(f"{_MOST_SUBSTITUTES} records in a row were bad. Run `rcnn-io check`.")
-
-    def _launch(self, batch: _Pending) -> None:
-        if batch.group or batch.error:
-            return
-        fillers, batch.leases = [], []
-        for part in batch.parts:
-            leases = {key: self._memory.take(key, tensor) for key, tensor in part.tensors.items()}
-            arrays = {key: view for key, (_, view) in leases.items()}
-            fillers += [
-                Filler(self._recipe, part, slot, arrays) for slot in range(len(part.samples))
-            ]
-            batch.leases.append(leases)
-        batch.group = self._pool.submit(fillers)
-
-    def _finish_head(self) -> tuple[_Pending, list[Tally]]:
-        while True:
-            batch = self._window[0]
-            self._launch(batch)
-            results: list[Any] = self._wait(batch.group) if batch.group else [batch.error]
-            failed = {n: each for n, each in enumerate(results) if isinstance(each, BaseException)}
-            if not failed:
-                return batch, results
-            for slot, error in failed.items():
-                if batch.error or self._options.on_error == "raise" or type(error) is not DataError:
-                    self._advance()
-                    if isinstance(error, StopIteration):  # must not pass for the epoch's end
-                        raise RuntimeError("A worker raised StopIteration") from error
-                    raise error
-                self.skipped.add(batch.samples[slot].row, str(error))
-            self._window[0] = self._plan(batch.place, batch.attempts + Counter(list(failed)))
-
-    def _wait(self, group: Group) -> list[Any]:
-        try:
-            self._pool.wait(group, self._options.timeout)
-        except Stalled as stalled:
-            self._restart_pool()
-            name = files.name_of(getattr(stalled.task, "reading", None))
-            raise DataError(
-                f"Loading {name} has stalled for {self._options.timeout:g} s. "
-                "Check the disk or mount that it is on, or raise timeout=."
-            ) from None
-        self._check_open()
-        return group.results
+        return Filled(self.at, batch.shares, tensors, batch.pad)

@@ -1,9 +1,8 @@
-"""Augmentations. Each only draws its parameters into a `View`, so all of them cost one warp."""
+"""The steps that change one record's geometry or colours. All of them together cost one warp."""
 
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,21 +10,23 @@ import numpy as np
 from numpy.random import Generator
 
 from rcnn_io import validate
+from rcnn_io.sample.affine import mirroring, scaling
 from rcnn_io.sample.pixels import TO_YCBCR
-from rcnn_io.sample.warp import View, mirroring, scale_for, scaled, scaling
+from rcnn_io.sample.plan import Bound, Plan, scale_for, scaled
+from rcnn_io.sample.steps import Context, Transform
 from rcnn_io.types import Size
 
 _FROM_YCBCR = np.linalg.inv(TO_YCBCR[:, :3])
 
 
-class Transform(ABC):
-    @abstractmethod
-    def _draw(self, view: View, rng: Generator) -> View: ...
-
-
 @dataclass(frozen=True)
 class Flip(Transform):
-    """Mirrors left to right, or top to bottom, with probability `p`."""
+    """Mirrors. Left and right keypoints change places.
+
+    Args:
+        p: The share of samples that are mirrored.
+        vertical: Top to bottom, in place of left to right.
+    """
 
     p: float = 0.5
     vertical: bool = False
@@ -37,18 +38,20 @@ class Flip(Transform):
             vertical=validate.flag("Flip's vertical", self.vertical),
         )
 
-    def _draw(self, view: View, rng: Generator) -> View:
+    def draw(self, plan: Plan, rng: Generator, context: Context) -> Plan:
         if rng.random() >= self.p:
-            return view
-        height, width = view.size
-        return view.then((1, 0, 0, 0, -1, height) if self.vertical else mirroring(width))
+            return plan
+        height, width = plan.size
+        return plan.then((1, 0, 0, 0, -1, height) if self.vertical else mirroring(width))
 
 
 @dataclass(frozen=True)
 class ScaleJitter(Transform):
     """Large-scale jitter: fits the image to `size` times a random factor, then crops it to `size`.
 
-    `size` is (height, width), and replaces SCALES. By default it is what SCALES gives the image.
+    Args:
+        scale: The factor's lowest and highest value.
+        size: (height, width), in place of SCALES. By default it is what SCALES gives the image.
     """
 
     scale: tuple[float, float] = (0.1, 2.0)
@@ -59,34 +62,56 @@ class ScaleJitter(Transform):
         if self.size is not None:
             validate.store(self, size=validate.size("ScaleJitter's size", self.size))
 
-    def _draw(self, view: View, rng: Generator) -> View:
+    def draw(self, plan: Plan, rng: Generator, context: Context) -> Plan:
+        fit = self._fit(plan.size, plan.sides)
+        limit = self.size or scaled(plan.size, fit)
+        return random_crop(plan.zoomed(fit * rng.uniform(*self.scale)), limit, rng)
+
+    def bounds(self, bound: Bound) -> Sequence[Bound]:
+        limits = [self.size] if self.size else bound.outputs()
+        if bound.least == bound.most:
+            height, width = scaled(bound.most, self._fit(bound.most, bound.sides) * self.scale[1])
+            limits = [(min(height, limit[0]), min(width, limit[1])) for limit in limits]
+        return [Bound((1, 1), limit, None) for limit in limits]
+
+    def _fit(self, size: Size, sides: tuple[int, int] | None) -> float:
         if self.size:
-            fit = min(self.size[0] / view.size[0], self.size[1] / view.size[1])
-        else:
-            fit = scale_for(view.size, view.sides) if view.sides else 1
-        zoom = fit * rng.uniform(*self.scale)
-        limit = self.size or scaled(view.size, fit)
-        view = view.then(scaling(zoom), scaled(view.size, zoom))
-        return _crop(view._replace(sides=None, zoom=view.zoom * zoom), limit, rng)
+            return min(self.size[0] / size[0], self.size[1] / size[1])
+        return scale_for(size, sides) if sides else 1
 
 
 @dataclass(frozen=True)
 class Crop(Transform):
-    """Keeps a random window. Its height and width are each a random `fraction` of the image's."""
+    """Keeps a random window, which SCALES then resizes.
+
+    Args:
+        fraction: The least and the most of the image's height, and of its width, that is kept.
+    """
 
     fraction: tuple[float, float] = (0.5, 1.0)
 
     def __post_init__(self) -> None:
         validate.store(self, fraction=validate.interval("Crop's fraction", self.fraction, 1))
 
-    def _draw(self, view: View, rng: Generator) -> View:
-        height, width = (math.ceil(side * rng.uniform(*self.fraction)) for side in view.size)
-        return _crop(view, (height, width), rng)
+    def draw(self, plan: Plan, rng: Generator, context: Context) -> Plan:
+        height, width = (math.ceil(side * rng.uniform(*self.fraction)) for side in plan.size)
+        return random_crop(plan, (height, width), rng)
+
+    def bounds(self, bound: Bound) -> Sequence[Bound]:
+        low, high = self.fraction
+        least = math.ceil(bound.least[0] * low), math.ceil(bound.least[1] * low)
+        most = math.ceil(bound.most[0] * high), math.ceil(bound.most[1] * high)
+        return [Bound(least, most, bound.sides)]
 
 
 @dataclass(frozen=True)
 class Affine(Transform):
-    """Turns about the centre within ±`rotate` degrees, and shifts within ±`shift` of each side."""
+    """Turns about the centre and shifts, with black corners.
+
+    Args:
+        shift: The most, as a share of each side.
+        rotate: The most, in degrees either way.
+    """
 
     shift: float = 0.1
     rotate: float = 10.0
@@ -98,19 +123,23 @@ class Affine(Transform):
             rotate=validate.number("Affine's rotate", self.rotate, 0, 180),
         )
 
-    def _draw(self, view: View, rng: Generator) -> View:
-        height, width = view.size
+    def draw(self, plan: Plan, rng: Generator, context: Context) -> Plan:
+        height, width = plan.size
         angle = math.radians(rng.uniform(-self.rotate, self.rotate))
-        y, x = (side / 2 + round(side * rng.uniform(-self.shift, self.shift)) for side in view.size)
+        y, x = (side / 2 + round(side * rng.uniform(-self.shift, self.shift)) for side in plan.size)
         cos, sin = math.cos(angle), math.sin(angle)
-        return view.then(scaling(1, -width / 2, -height / 2)).then((cos, -sin, x, sin, cos, y))
+        return plan.then(scaling(1, -width / 2, -height / 2)).then((cos, -sin, x, sin, cos, y))
 
 
 @dataclass(frozen=True)
 class ColorJitter(Transform):
-    """Scales brightness, contrast and saturation by 1 ± each, and turns the hue by ±`hue` turns.
+    """Changes the colours by one random matrix.
 
     Contrast pivots on mid-grey, not on the image's mean, so all frames of a clip change alike.
+
+    Args:
+        brightness, contrast, saturation: Each is scaled by 1 ± this.
+        hue: The most that it turns, in whole turns.
     """
 
     brightness: float = 0.2
@@ -122,7 +151,7 @@ class ColorJitter(Transform):
         for name, value in vars(self).items():
             validate.store(self, **{name: validate.number(f"ColorJitter's {name}", value, 0, 1)})
 
-    def _draw(self, view: View, rng: Generator) -> View:
+    def draw(self, plan: Plan, rng: Generator, context: Context) -> Plan:
         brightness, contrast, saturation, hue = (
             1 + rng.uniform(-most, most)
             for most in (self.brightness, self.contrast, self.saturation, self.hue)
@@ -131,20 +160,12 @@ class ColorJitter(Transform):
         matrix = np.full((3, 4), 128 * (1 - contrast))
         chroma = np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]])
         matrix[:, :3] = brightness * contrast * _FROM_YCBCR @ chroma @ TO_YCBCR[:, :3]
-        return view._replace(colours=(*view.colours, matrix))
+        return plan.coloured(matrix)
 
 
-def size_bound(transforms: Sequence[Transform], longest: int) -> Size | None:
-    """A size that no output exceeds, or None if no transform changes sizes beyond SCALES."""
-    fixed = [each.size for each in transforms if isinstance(each, ScaleJitter) and each.size]
-    if fixed:
-        return fixed[-1]
-    return (longest, longest) if any(isinstance(each, Crop) for each in transforms) else None
-
-
-def _crop(view: View, limit: Size, rng: Generator) -> View:
-    height, width = map(min, view.size, limit)
-    top, left = (
-        int(rng.integers(side - kept + 1)) for side, kept in zip(view.size, (height, width))
-    )
-    return view.then(scaling(1, -left, -top), (height, width))
+def random_crop(plan: Plan, limit: Size, rng: Generator) -> Plan:
+    height = min(plan.size[0], limit[0])
+    width = min(plan.size[1], limit[1])
+    top = int(rng.integers(plan.size[0] - height + 1))
+    left = int(rng.integers(plan.size[1] - width + 1))
+    return plan.cropped(left, top, (height, width))

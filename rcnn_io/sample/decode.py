@@ -2,41 +2,67 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
+import cv2
 import numpy as np
-import simplejpeg
 from PIL import Image
 
-from rcnn_io import files
+from rcnn_io import imagefile
+from rcnn_io.config import Config
 from rcnn_io.errors import DataError
+from rcnn_io.findings import Kind
+from rcnn_io.sample import jpeg
 from rcnn_io.types import Array, Size
 
-_DAMAGE = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
 _SMALLEST_REDUCTION = 0.9  # a reduced image may be this much smaller than the output
+_EXTRA_SAMPLES_TAG = 338
+_HEADER_BYTES = 2**18
+_TIFF_ALPHA = {(1,), (2,)}
+
+
+class Decoded(NamedTuple):
+    pixels: Array
+    reduction: int = 1
+    """The pixels are at 1/reduction of the stored size."""
+    doubt: Kind | None = None
+    """Why they may not be what the file's author meant."""
 
 
 def decode(
-    data: bytes, name: str, size: Size, exif: str = "auto", scale: float = 1
-) -> tuple[Array, int]:
-    """The pixels of an image whose record says `size`, and the factor by which they are reduced.
+    data: bytes, name: str, size: Size, cfg: Config, reduction: int = 1, upright: bool = False
+) -> Decoded:
+    """The pixels of an image whose record says `size`. Only a JPEG is ever reduced.
 
-    A JPEG that is only needed at a small `scale` is decoded at 1/2, 1/4 or 1/8 of its size.
+    `upright` says that it was labelled as its EXIF tag turns it, should its size allow either.
     """
-    if exif != "upright":  # the usual case, in which the header need not be read twice
-        reduction = _reduction(size, scale)
-        if (pixels := _decode_jpeg(data, name, size, reduction)) is not None:
-            return pixels, reduction
-    stored, turn = files.size_and_orientation(data, name)
-    turn = orientation_for(name, stored, turn, size, exif)
-    reduction = _reduction(stored, scale) if turn == 1 else 1
-    if (pixels := _decode_jpeg(data, name, stored, reduction)) is not None:
-        return _upright(pixels, turn), reduction
-    with files.open_image(data, name) as image:
-        return _upright(_to_rgb(image), turn), 1
+    exif = "either" if upright and cfg.exif == "auto" else cfg.exif
+    is_jpeg = data.startswith(jpeg.START)
+    may_turn = exif in ("upright", "either") and data.find(b"Exif\0", 0, _HEADER_BYTES) >= 0
+    if is_jpeg and not may_turn:  # the usual case, in which no header is read twice
+        pixels = jpeg.decode_clean(data, size, reduction)
+        if pixels is not None:
+            return Decoded(pixels, reduction)
+    with imagefile.open_image(data, name) as image:
+        stored = image.height, image.width
+        is_deep = _has_deep_colour(image)  # before Pillow decodes, and forgets
+        turn = orientation_for(name, stored, imagefile.orientation(image), size, exif)
+        if is_jpeg:
+            decoded = _decode_jpeg(data, name, stored, cfg, reduction if turn == 1 else 1)
+        elif is_deep and cfg.bit_depth:
+            decoded = _to_rgb(_deep_colour(data, image, cfg.bit_depth), cfg)
+        else:
+            decoded = _to_rgb(image, cfg)
+    if is_deep and not cfg.bit_depth and 0 < decoded.pixels.max() < 64:
+        decoded = decoded._replace(doubt=Kind.FEW_BITS)
+    return decoded._replace(pixels=_upright(decoded.pixels, turn))
 
 
 def orientation_for(name: str, stored: Size, turn: int, size: Size, exif: str) -> int:
     """The EXIF orientation to apply, under the policy, so that the image has its record's size."""
     upright = stored[::-1] if turn > 4 else stored
+    if exif == "either" and upright == size:
+        return turn
     if exif != "upright" and stored == size:
         return 1
     if exif != "stored" and upright == size:
@@ -50,46 +76,66 @@ def orientation_for(name: str, stored: Size, turn: int, size: Size, exif: str) -
     )
 
 
-def _reduction(size: Size, scale: float) -> int:
+def reduction_for(size: Size, scale: float) -> int:
+    """A JPEG that is only needed at a small `scale` is decoded at 1/2, 1/4 or 1/8 of its size."""
     if scale < 1 and min(size) >= 64:
         return next((n for n in (8, 4, 2) if n * scale * _SMALLEST_REDUCTION <= 1), 1)
     return 1
 
 
-def _decode_jpeg(data: bytes, name: str, size: Size, reduction: int) -> Array | None:
-    """None unless it is a JPEG of `size`, without the harmless oddities that Pillow reads past."""
-    if not data.startswith(b"\xff\xd8"):
-        return None
-    shape = -(-size[0] // reduction), -(-size[1] // reduction), 3
-    try:
-        least = {}
-        if reduction > 1:
-            if simplejpeg.decode_jpeg_header(data)[:2] != size:
-                return None
-            least = {"min_height": shape[0], "min_width": shape[1]}
-        # A larger image does not fit the buffer, and is refused before it is decoded.
-        pixels: Array = simplejpeg.decode_jpeg(data, buffer=np.empty(shape, np.uint8), **least)
-    except (ValueError, KeyError) as error:
-        if any(sign in str(error).lower() for sign in _DAMAGE):
-            raise files.undecodable(name, f"it is truncated or damaged ({error})") from error
-        return None
-    return pixels if pixels.shape == shape else None
+def _decode_jpeg(data: bytes, name: str, size: Size, cfg: Config, reduction: int) -> Decoded:
+    pixels = jpeg.decode_clean(data, size, reduction)
+    if pixels is not None:
+        return Decoded(pixels, reduction)
+    with imagefile.open_image(jpeg.rebuilt(data, name), name) as image:
+        return _to_rgb(image, cfg)
 
 
-def _to_rgb(image: Image.Image) -> Array:
+def _has_deep_colour(image: Any) -> bool:
+    """Pillow keeps only the top 8 of 16 bits of colour."""
+    return image.mode in ("RGB", "RGBA") and any(";16" in str(tile[3]) for tile in image.tile)
+
+
+def _deep_colour(data: bytes, image: Image.Image, bits: int) -> Image.Image:
+    encoded = np.frombuffer(imagefile.without_png_metadata(data), np.uint8)
+    levels: Any = cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
+    if levels is None or levels.shape[:2] != (image.height, image.width):
+        raise ValueError("OpenCV cannot read its 16 bits")
+    colour = (levels[..., 2::-1] >> (bits - 8)).clip(0, 255)
+    if not _has_alpha(image):
+        return Image.fromarray(colour.astype(np.uint8))
+    return Image.fromarray(np.dstack([colour, levels[..., 3] >> 8]).astype(np.uint8))
+
+
+def _has_alpha(image: Any) -> bool:
+    if image.format == "TIFF" and image.mode == "RGBA":  # its tag says what a fourth band is
+        return image.tag_v2.get(_EXTRA_SAMPLES_TAG) in _TIFF_ALPHA
+    return bool(image.has_transparency_data)
+
+
+def _to_rgb(image: Image.Image, cfg: Config) -> Decoded:
     if image.mode[0] in "IF":  # deeper grey, which Pillow's own conversion would clip to white
         levels = np.nan_to_num(np.asarray(image, np.float32))
         grey = levels * 255 if image.mode == "F" and levels.max() <= 1 else levels
         # 10-, 12- and 14-bit sensors write 16-bit files, which would look black.
-        spare_bits = max(int(grey.max()).bit_length() - 8, 0)
-        image = Image.fromarray((grey / 2**spare_bits).clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:  # the colours under transparent pixels are arbitrary
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image.convert("RGB"))
+        bits = cfg.bit_depth or max(int(grey.max()).bit_length(), 8)
+        image = Image.fromarray((grey / 2 ** (bits - 8)).clip(0, 255).astype(np.uint8))
+    doubt = None
+    if _has_alpha(image):
+        image = image.convert("RGBA")
+        if cfg.alpha == "white":  # the colours under transparent pixels are arbitrary
+            opacities = image.getchannel("A").histogram()
+            if opacities[255] < sum(opacities) / 100 or sum(opacities[1:255]) > sum(opacities) / 2:
+                doubt = Kind.ODD_ALPHA
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    return Decoded(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), 1, doubt)
 
 
 def _upright(pixels: Array, turn: int) -> Array:
     if turn > 4:
         pixels = pixels.swapaxes(0, 1)
-    rows, columns = (-1 if turn in mirrored else 1 for mirrored in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return np.ascontiguousarray(pixels[::rows, ::columns])
+    if turn in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    if turn in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    return np.ascontiguousarray(pixels)

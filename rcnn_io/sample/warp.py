@@ -1,104 +1,122 @@
-"""The one affine map that takes a record's pixels, boxes and masks to the batch."""
+"""A finished plan: the one affine map from each tile's pixels and boxes to the batch."""
 
 from __future__ import annotations
-
-from typing import NamedTuple
 
 import numpy as np
 
 from rcnn_io import boxes as box_ops
-from rcnn_io.types import Array, Matrix, Size
+from rcnn_io.dialect import LINEAGE, Dialect, Resize
+from rcnn_io.sample import affine
+from rcnn_io.sample.plan import Placement, Plan, round_up, scale_for, scaled
+from rcnn_io.types import Array, Matrix, Size, Window
 
-IDENTITY: Matrix = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
-
-
-def compose(second: Matrix, first: Matrix) -> Matrix:
-    a, b, c, d, e, f = second
-    g, h, i, j, k, m = first
-    return (a * g + b * j, a * h + b * k, a * i + b * m + c,
-            d * g + e * j, d * h + e * k, d * i + e * m + f)  # fmt: skip
-
-
-def invert(matrix: Matrix) -> Matrix:
-    a, b, c, d, e, f = matrix
-    det = a * e - b * d
-    return (e / det, -b / det, (b * f - c * e) / det, -d / det, a / det, (c * d - a * f) / det)
-
-
-def scaling(factor: float, x: float = 0, y: float = 0) -> Matrix:
-    """Scales, then shifts."""
-    return (factor, 0.0, x, 0.0, factor, y)
-
-
-def mirroring(width: int) -> Matrix:
-    return (-1.0, 0.0, width, 0.0, 1.0, 0.0)
-
-
-def scale_for(size: Size, sides: tuple[int, int]) -> float:
-    short, long = sides
-    scale = short / min(size)
-    return long / max(size) if round(scale * max(size)) > long else scale
-
-
-def scaled(size: Size, scale: float) -> Size:
-    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
-
-
-def round_up(value: int, multiple: int | None) -> int:
-    return -(-value // multiple) * multiple if multiple else value
-
-
-class View(NamedTuple):
-    """What the random draws have made of an image so far. No pixel has been read."""
-
-    matrix: Matrix
-    """From the stored image to a canvas of `size`."""
-    size: Size
-    sides: tuple[int, int] | None
-    """The pair of SCALES that the canvas is resized to at the end; None to leave it."""
-    zoom: float = 1.0
-    """The scale that `matrix` already holds."""
-    colours: tuple[Array, ...] = ()
-    """3 × 4 affine maps of RGB, in order."""
-
-    def then(self, matrix: Matrix, size: Size | None = None) -> View:
-        return self._replace(matrix=compose(matrix, self.matrix), size=size or self.size)
+_SLIVER = 2  # pixels of the batch
+_TO_EDGES = np.array([0.0, 0, 1, 1])
 
 
 class Warp:
-    """A view with its last resize and its stride padding worked out."""
+    """A plan with its last resize and its stride padding worked out, by a dialect's rules."""
 
-    def __init__(self, source: Size, view: View, image_stride: int) -> None:
-        self.source, self.view = source, view
-        self._resize = scale_for(view.size, view.sides) if view.sides else 1.0
-        self.scale = view.zoom * self._resize
-        self.matrix = compose(scaling(self._resize), view.matrix)
-        self.size = scaled(view.size, self._resize)
+    def __init__(self, plan: Plan, image_stride: int, dialect: Dialect = LINEAGE) -> None:
+        self.plan = plan
+        self.dialect = dialect
+        factor = _last_scale(plan, dialect)
+        self.scale = plan.zoom * factor
+        self.size = scaled(plan.size, factor)
         self.padded = round_up(self.size[0], image_stride), round_up(self.size[1], image_stride)
-
-    def only_resizes(self) -> bool:
-        """Whether the output is an upright part of the source, with nothing beside it."""
-        a, b, x, d, e, y = self.matrix
-        return b == d == 0 and all(
-            min(start, start + length) <= 0.501 and max(start, start + length) >= size - 0.501
-            for start, length, size in (
-                (y, e * self.source[0], self.size[0]),
-                (x, a * self.source[1], self.size[1]),
+        self._mirrored_last = dialect.mirror_last and plan.tiles[0].matrix[0] < 0
+        if dialect.resize is Resize.TO_SIZE:
+            self._resize = (
+                self.size[1] / plan.size[1],
+                0.0,
+                0.0,
+                0.0,
+                self.size[0] / plan.size[0],
+                0.0,
             )
-        )
+        elif self._mirrored_last:
+            self._resize = affine.scaling(factor, self.size[1] - factor * plan.size[1])
+        else:
+            self._resize = affine.scaling(factor)
 
-    def move(self, boxes: Array) -> tuple[Array, Array]:
+    @classmethod
+    def of_size(cls, size: Size, sides: tuple[int, int], image_stride: int) -> Warp:
+        """For an image that is only resized."""
+        return cls(Plan((Placement(0, size, affine.IDENTITY),), size, sides), image_stride)
+
+    def matrix(self, tile: Placement) -> Matrix:
+        """From the tile's stored image to the batch."""
+        return affine.compose(self._resize, tile.matrix)
+
+    def windows(self, tile: Placement) -> list[Matrix]:
+        return [affine.compose(self._resize, window) for window in tile.windows]
+
+    def window(self, tile: Placement) -> Window:
+        """The pixels of the batch that the tile's windows leave. It may be empty."""
+        left, top, right, bottom = 0, 0, self.size[1], self.size[0]
+        for window in self.windows(tile):
+            edges = [round(edge) for edge in affine.extent(window)]
+            left, top = max(left, edges[0]), max(top, edges[1])
+            right, bottom = min(right, edges[2]), min(bottom, edges[3])
+        return (left, top, right, bottom) if left < right and top < bottom else (0, 0, 0, 0)
+
+    def is_whole(self, tile: Placement) -> bool:
+        """Whether the tile is its whole image on the whole canvas, at most mirrored."""
+        if tile.windows or tile.source != self.plan.size:
+            return False
+        return tile.matrix in (affine.IDENTITY, affine.mirroring(tile.source[1]))
+
+    def is_cut(self, tile: Placement) -> bool:
+        """Whether the tile is turned, or some of its image is not in the batch."""
+        matrix = self.matrix(tile)
+        edges = affine.extent(affine.compose(matrix, affine.covering(tile.source)))
+        left, top, right, bottom = self.window(tile)
+        beyond = max(left - edges[0], top - edges[1], edges[2] - right, edges[3] - bottom)
+        return beyond > 0.501 or not affine.is_upright(matrix)
+
+    def move(self, tile: Placement, boxes: Array) -> tuple[Array, Array]:
         """From the stored image to the canvas: the boxes that stay on it, and their rows."""
-        a, b, x, d, e, y = self.view.matrix
-        centres, sizes = box_ops.centres(boxes) + 0.5, box_ops.sizes(boxes)
-        centres = centres[:, :1] * (a, d) + centres[:, 1:] * (b, e) + (x, y)
-        sizes = sizes[:, :1] * (abs(a), abs(d)) + sizes[:, 1:] * (abs(b), abs(e))
-        low = np.maximum(centres - sizes / 2, 0)
-        high = np.minimum(centres + sizes / 2, self.view.size[::-1])
-        kept = np.flatnonzero((high - low >= np.minimum(sizes, 1) - 1e-6).all(1))
-        return np.hstack([low, np.maximum(high - 1, low)])[kept], kept
+        edges = boxes + _TO_EDGES
+        whole = affine.move_edges(tile.matrix, edges)
+        left = whole
+        if tile.windows:
+            # Cut before the turn as well, or a turned box would keep the size of what is hidden.
+            back = affine.invert(tile.matrix)
+            edges = _cut(edges, [affine.compose(back, window) for window in tile.windows])
+            left = affine.move_edges(tile.matrix, edges)
+        left = _cut(left, [affine.covering(self.plan.size), *tile.windows])
+        least = _SLIVER / self._resize[0] if tile.windows else 1
+        needed = np.minimum(whole[:, 2:] - whole[:, :2], least) - 1e-6
+        stays = (left[:, 2:] - left[:, :2] >= needed) & (edges[:, 2:] > edges[:, :2])
+        kept = np.flatnonzero(stays.all(1))
+        low, high = left[kept, :2], left[kept, 2:]
+        return np.concatenate([low, np.maximum(high - 1, low)], 1), kept
 
     def resize(self, boxes: Array, rounded: bool) -> Array:
-        """From the canvas to the batch, by the lineage's rule."""
-        boxes = boxes * self._resize
-        return box_ops.clip(np.rint(boxes) if rounded else boxes, *self.padded)
+        """From the canvas to the batch. They stay inclusive, whatever the dialect gives out."""
+        across, _, shift, _, down, _ = self._resize
+        if self.dialect.continuous:
+            edges = (boxes + _TO_EDGES) * (across, down, across, down)
+            if self.dialect.clip_boxes:
+                edges = edges.clip(0, self.size[::-1] * 2)
+            return np.asarray(edges - _TO_EDGES)
+        boxes = boxes * across  # the lineage's rule: the corners' indices are scaled
+        if self._mirrored_last:
+            boxes[:, ::2] += shift + across - 1
+        if rounded:
+            boxes = np.rint(boxes)
+        return box_ops.clip(boxes, *self.padded) if self.dialect.clip_boxes else boxes
+
+
+def _last_scale(plan: Plan, dialect: Dialect) -> float:
+    if plan.sides is None:
+        return 1.0
+    if dialect.resize is Resize.LEAST:
+        return min(plan.sides[0] / min(plan.size), plan.sides[1] / max(plan.size))
+    return scale_for(plan.size, plan.sides)
+
+
+def _cut(edges: Array, windows: list[Matrix]) -> Array:
+    lefts, tops, rights, bottoms = zip(*map(affine.extent, windows))
+    raised = np.maximum(edges, (max(lefts), max(tops), -np.inf, -np.inf))
+    return np.asarray(np.minimum(raised, (np.inf, np.inf, min(rights), min(bottoms))))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,8 @@ import numpy as np
 
 from rcnn_io import limits, validate
 from rcnn_io._native import core
-from rcnn_io.errors import ConfigError
+from rcnn_io.config import look_up
+from rcnn_io.errors import ConfigError, DataWarning
 from rcnn_io.types import Array, Size
 
 PerLevel = tuple[tuple[float, ...], ...]
@@ -23,10 +25,22 @@ def generate_anchors(
     ratios: Sequence[float] = (0.5, 1, 2),
     scales: Sequence[float] = (8, 16, 32),
 ) -> Array:
-    """(len(ratios)·len(scales), 4) anchors of the first cell, ratio-major. A ratio is h ÷ w."""
-    base_size = validate.whole("base_size", base_size)
+    """The anchors of the first cell.
+
+    Args:
+        base_size: The feature stride.
+        ratios: Heights over widths.
+        scales: Sides, in strides.
+
+    Returns:
+        (len(ratios)·len(scales), 4) inclusive boxes. The ratio is the outer loop.
+    """
+    base_size = validate.whole("base_size", base_size, 1, limits.SIDE)
     shapes = np.array(validate.numbers("anchor ratios", ratios, positive=True))
     factors = np.array(validate.numbers("anchor scales", scales, positive=True))
+    validate.whole(
+        "The count of anchors in a cell", len(shapes) * len(factors), 1, limits.ANCHOR_SHAPES
+    )
     widths = np.round(np.sqrt(base_size**2 / shapes))
     sizes = np.stack([np.outer(widths, factors), np.outer(np.round(widths * shapes), factors)], -1)
     if sizes.min() < 1 or sizes.max() > limits.COORDINATE:
@@ -47,6 +61,8 @@ class Anchors:
     ratios: PerLevel
     border: float
     pyramid: bool
+    given: tuple[tuple[float, ...], ...] | None = None
+    """Each level's base anchors, flat, where a network holds them in place of scales and ratios."""
 
     @classmethod
     def of(cls, strides: Any, scales: Any, ratios: Any, border: float = 0) -> Anchors:
@@ -57,12 +73,20 @@ class Anchors:
                 f"feat_strides has {len(listed)} levels. Use {limits.LEVELS} or fewer."
             )
         return cls(
-            tuple(validate.whole("a feature stride", stride) for stride in listed),
+            tuple(validate.whole("a feature stride", stride, 1, limits.SIDE) for stride in listed),
             _per_level("anchor scales", scales, len(listed)),
             _per_level("anchor ratios", ratios, len(listed)),
             validate.number("allowed_border", border),
-            pyramid=np.ndim(strides) > 0,
+            pyramid=validate.is_list(strides),
         )
+
+    @classmethod
+    def of_base(
+        cls, strides: Sequence[int], base: Sequence[Array], border: float, pyramid: bool
+    ) -> Anchors:
+        given = tuple(validate.numbers("The base anchors", level) for level in base)
+        steps = tuple(validate.whole("a feature stride", stride) for stride in strides)
+        return cls(steps, (), (), validate.number("allowed_border", border), pyramid, given)
 
     @cached_property
     def base(self) -> list[Array]:
@@ -70,7 +94,10 @@ class Anchors:
 
         With a scale such as 2^(1/3), rounding would otherwise decide ties between cells.
         """
-        levels = map(generate_anchors, self.strides, self.ratios, self.scales)
+        if self.given:
+            levels = [np.reshape(level, (-1, 4)) for level in self.given]
+        else:
+            levels = list(map(generate_anchors, self.strides, self.ratios, self.scales))
         return [np.round(anchors * 2**20) / 2**20 for anchors in levels]
 
     def sizes_from_strides(self, height: int, width: int) -> list[Size]:
@@ -89,11 +116,37 @@ class Anchors:
 
 
 def _per_level(name: str, values: Any, levels: int) -> PerLevel:
-    listed = isinstance(values, (list, tuple)) or np.ndim(values) > 0
-    if not (listed and len(values) and np.ndim(values[0])):
+    if not validate.is_nested(values):
         return (validate.numbers(name, values, positive=True),) * levels
     if len(values) != levels:
         raise ConfigError(
             f"{name} has {len(values)} lists for {levels} levels. Give one list, or one per level."
         )
     return tuple(validate.numbers(name, level, positive=True) for level in values)
+
+
+def warn_if_tree_differs(anchors: Anchors, tree: Any) -> None:
+    """The lineage's scripts pass these keys as arguments, and the loaders read only those."""
+    used = {
+        "network.RPN_FEAT_STRIDE": anchors.strides,
+        "network.ANCHOR_SCALES": anchors.scales,
+        "network.ANCHOR_RATIOS": anchors.ratios,
+    }
+    for key, own in used.items():
+        stated = look_up(tree, key)
+        if stated is None:
+            stated = look_up(tree, key.partition(".")[2])
+        if stated is None:
+            continue
+        try:
+            agrees = set(validate.numbers(key, stated)) == set(validate.numbers(key, own))
+        except ConfigError:
+            agrees = False
+        if not agrees:
+            warnings.warn(
+                f"cfg has {key} = {stated}, but the loader's arguments give "
+                f"{sorted(set(validate.numbers(key, own)))}, and they count. "
+                "Pass the config's values as feat_stride, anchor_scales and anchor_ratios.",
+                DataWarning,
+                stacklevel=4,
+            )

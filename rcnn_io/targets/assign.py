@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -10,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rcnn_io import boxes as box_ops
-from rcnn_io import validate
+from rcnn_io import limits, validate
 from rcnn_io._native import core
-from rcnn_io.config import Config
+from rcnn_io.config import Config, ConfigLike
 from rcnn_io.errors import ConfigError, DataError
 from rcnn_io.targets.anchors import Anchors
 from rcnn_io.targets.labels import Labeller, LabelOptions
@@ -25,7 +26,7 @@ def assign_anchor(
     feat_shape: Any,
     gt_boxes: ArrayLike,
     im_info: ArrayLike,
-    cfg: Any,
+    cfg: ConfigLike,
     feat_stride: int = 16,
     scales: Sequence[float] = (8, 16, 32),
     ratios: Sequence[float] = (0.5, 1, 2),
@@ -38,20 +39,32 @@ def assign_anchor(
     class_num: int | None = None,
     multi_label: bool = False,
 ) -> dict[str, Array]:
-    """`label` (1, A·h·w), `bbox_target` and `bbox_weight` (1, 4A, h, w).
+    """One image's anchor labels on one feature map.
 
-    `gt_boxes` is (G, 5) and `im_info` is (1, 3). Rows of class 0 or −1 are left out.
+    Args:
+        feat_shape: Any shape that ends in the map's h and w.
+        gt_boxes: (G, 5), box and class. Rows of class 0 or −1 are left out.
+        im_info: (1, 3): height, width and scale.
+        cfg: A `Config`, the lineage's tree, or None.
+        feat_stride, scales, ratios, allowed_border: The anchors.
+        normalize_target, bbox_mean, bbox_std: Whether and how the targets are standardised.
+        rng: A generator or a seed, for the sampling.
+        class_num, multi_label: With both, also `multi_label` (1, class_num).
+
+    Returns:
+        `label` (1, A·h·w), and `bbox_target` and `bbox_weight` (1, 4A, h, w).
     """
     anchors = Anchors.of(validate.whole("feat_stride", feat_stride), scales, ratios, allowed_border)
     options = LabelOptions(normalize_target, bbox_mean, bbox_std, class_num, multi_label)
-    return _assign(anchors, options, [feat_shape], gt_boxes, im_info, cfg, rng)
+    labeller = _labeller(anchors, Config.from_tree(cfg), options)
+    return assign(labeller, [feat_shape], gt_boxes, im_info, rng)
 
 
 def assign_pyramid_anchor(
     feat_shapes: Sequence[Any],
     gt_boxes: ArrayLike,
     im_info: ArrayLike,
-    cfg: Any,
+    cfg: ConfigLike,
     feat_strides: Sequence[int] = (4, 8, 16, 32, 64),
     scales: Sequence[Any] = (8,),
     ratios: Sequence[Any] = (0.5, 1, 2),
@@ -63,31 +76,50 @@ def assign_pyramid_anchor(
     bbox_mean: Sequence[float] = LabelOptions.bbox_mean,
     bbox_std: Sequence[float] = LabelOptions.bbox_std,
 ) -> dict[str, Array]:
-    """`label` (1, A·S) in the order level, anchor, row, column; the other two (1, 4A, S)."""
-    anchors = Anchors.of(np.atleast_1d(feat_strides), scales, ratios, allowed_border)
+    """One image's anchor labels, over all levels together.
+
+    Args:
+        feat_shapes, feat_strides: One for each level.
+        scales, ratios: One list, or one for each level.
+        balance_scale_bg: Each level gets an equal share of the negatives.
+        gt_boxes, im_info, cfg, allowed_border, rng, normalize_target, bbox_mean, bbox_std: As for
+            `assign_anchor`.
+
+    Returns:
+        `label` (1, A·S) in the order level, anchor, row, column, and `bbox_target` and
+        `bbox_weight` (1, 4A, S).
+    """
+    anchors = Anchors.of(
+        validate.numbers("feat_strides", feat_strides), scales, ratios, allowed_border
+    )
     options = LabelOptions(normalize_target, bbox_mean, bbox_std, balance_scale_bg=balance_scale_bg)
-    return _assign(anchors, options, feat_shapes, gt_boxes, im_info, cfg, rng)
+    labeller = _labeller(anchors, Config.from_tree(cfg), options)
+    return assign(labeller, feat_shapes, gt_boxes, im_info, rng)
 
 
-def _assign(
-    anchors: Anchors,
-    options: LabelOptions,
+def assign(
+    labeller: Labeller,
     feat_shapes: Sequence[Any],
     gt_boxes: ArrayLike,
     im_info: ArrayLike,
-    cfg: Any,
     rng: Seed,
 ) -> dict[str, Array]:
-    if len(feat_shapes) != len(anchors.strides):
-        raise ConfigError(f"{len(feat_shapes)} feat_shapes do not match strides {anchors.strides}")
-    sizes = [validate.size("a feature shape", np.ravel(shape)[-2:]) for shape in feat_shapes]
+    strides = labeller.anchors.strides
+    if not validate.is_list(feat_shapes) or len(feat_shapes) != len(strides):
+        raise ConfigError(f"The feat_shapes {feat_shapes!r} do not match strides {strides}")
+    shapes = [validate.numbers("a feature shape", shape) for shape in feat_shapes]
+    sizes = [validate.size("a feature shape", shape[-2:]) for shape in shapes]
+    tensors = labeller.shapes(sizes)
+    if max(map(math.prod, tensors.values())) > limits.TENSOR_ELEMENTS:
+        raise ConfigError(f"Feature maps of {sizes} have too many anchors. Check their shapes.")
     height, width, _ = validate.numbers("im_info", im_info, 3, positive=True)
     boxes = box_ops.as_rows("gt_boxes", gt_boxes, 5)
     real = ~(boxes[:, 4] <= 0)
-    for row in np.flatnonzero(real & ~box_ops.is_sound(boxes)):
+    unsound = np.flatnonzero(real & ~box_ops.is_sound(boxes))
+    if len(unsound):
+        row = unsound[0]
         raise DataError(f"gt_boxes row {row} {box_ops.describe_unsound(boxes[row, :4])}")
-    labeller = _labeller(anchors, Config.from_tree(cfg), options)
-    out = {name: np.empty(shape, np.float32) for name, shape in labeller.shapes(sizes).items()}
+    out = {name: np.empty(shape, np.float32) for name, shape in tensors.items()}
     seed = int(validate.generator(rng).integers(2**63))
     real_boxes = np.ascontiguousarray(boxes[real])
     core.run([labeller.job(sizes, (height, width), real_boxes, np.empty((0, 4)), seed, out)])

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rcnn_io import validate
+from rcnn_io import limits, validate
 from rcnn_io._native import core
 from rcnn_io.config import Config
+from rcnn_io.dialect import LINEAGE, Dialect, LabelOrder
 from rcnn_io.errors import ConfigError, DataError
 from rcnn_io.targets.anchors import Anchors
 from rcnn_io.types import Array, Shape, Size
@@ -41,7 +42,9 @@ class LabelOptions:
             bbox_std=validate.numbers("bbox_std", self.bbox_std, 4, positive=True),
         )
         if self.class_num is not None:
-            validate.store(self, class_num=validate.whole("class_num", self.class_num, 2))
+            validate.store(
+                self, class_num=validate.whole("class_num", self.class_num, 2, limits.CLASSES)
+            )
         elif self.multi_label:
             raise ConfigError("multi_label=True needs class_num, the classes with the background")
         if self.sparse_labels and self.per_level:
@@ -49,9 +52,14 @@ class LabelOptions:
 
 
 class Labeller:
-    def __init__(self, anchors: Anchors, cfg: Config, options: LabelOptions) -> None:
+    def __init__(
+        self, anchors: Anchors, cfg: Config, options: LabelOptions, dialect: Dialect = LINEAGE
+    ) -> None:
         _check(anchors, cfg, options)
-        self.anchors, self._options, self._batch = anchors, options, cfg.rpn_batch_size
+        self.anchors = anchors
+        self._options = options
+        self._dialect = dialect
+        self._batch = cfg.rpn_batch_size
         names = DENSE + INDICES if options.sparse_labels else DENSE
         levels = [f"_p{stride.bit_length() - 1}" for stride in anchors.strides]
         suffixes = levels if options.per_level else [""]
@@ -63,14 +71,19 @@ class Labeller:
             "crowd_share": cfg.crowd_threshold or 0,
             "batch": cfg.rpn_batch_size,
             "most_positives": int(cfg.rpn_fg_fraction * cfg.rpn_batch_size),
-            "clobber": cfg.rpn_clobber_positives,
+            "least_forced": dialect.least_forced,
+            "forced_class": dialect.forced_class,
+            "clobber": cfg.rpn_clobber_positives or dialect.negatives_win,
             "balance": options.balance_scale_bg,
             "class_labels": options.class_labels,
             "mean": options.bbox_mean if options.normalize_target else (0, 0, 0, 0),
             "std": options.bbox_std if options.normalize_target else (1, 1, 1, 1),
             "weight": cfg.rpn_bbox_weights,
         }
-        self._matcher = core.Matcher(anchors.strides, anchors.base, rule)
+        # The kernel adds 1 to every side. An anchor whose corners count as edges is that shorter.
+        self._shortened = 1 if dialect.continuous else 0
+        base = [level - (0, 0, self._shortened, self._shortened) for level in anchors.base]
+        self._matcher = core.Matcher(anchors.strides, base, rule, dialect.label_order)
 
     def shapes(self, feature_sizes: Sequence[Size]) -> dict[str, Shape]:
         """One image's part of each label tensor, in order."""
@@ -80,10 +93,15 @@ class Labeller:
             grids = [(sum(height * width for height, width in feature_sizes),)]
         shapes: dict[str, Shape] = {}
         for names, count, grid in zip(self._outputs, counts, grids):
-            label, box = (count * math.prod(grid),), (4 * count, *grid)
-            if self._options.sparse_labels:
-                label, box = (self._batch,), (self._batch, 4)
-            shapes.update(zip(names, (label, box, box, label, box)))
+            listed = self._batch if self._options.sparse_labels else count * math.prod(grid)
+            label: Shape = (listed,)
+            box: Shape = (4 * count, *grid)
+            if self._options.sparse_labels or self._dialect.label_order is LabelOrder.BY_CELL:
+                box = (listed, 4)
+            dense = [label, box, box]
+            shapes.update(
+                zip(names, [*dense, label, box] if self._options.sparse_labels else dense)
+            )
         if self._options.multi_label:
             shapes["multi_label"] = (self._options.class_num or 0,)
         return shapes
@@ -105,8 +123,10 @@ class Labeller:
             out["multi_label"][:] = 0
             out["multi_label"][classes] = 1
         outputs = [[out[name].reshape(-1) for name in names] for names in self._outputs]
+        inside = size[0] - self._shortened, size[1] - self._shortened
+        sparse = self._options.sparse_labels
         return core.Assign(
-            self._matcher, feature_sizes, size, gt_boxes, ignore_boxes, seed, outputs
+            self._matcher, feature_sizes, inside, gt_boxes, ignore_boxes, seed, outputs, sparse
         )
 
 

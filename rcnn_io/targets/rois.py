@@ -10,21 +10,32 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rcnn_io import boxes as box_ops
-from rcnn_io import validate
+from rcnn_io import limits, validate
 from rcnn_io.errors import ConfigError, DataError
 from rcnn_io.types import Array, Seed
 
 
 @dataclass(frozen=True)
 class RoiConfig:
-    """`num_classes` counts the background. `count` is per image."""
+    """How the second stage's RoIs are sampled.
+
+    Args:
+        num_classes: With the background.
+        count: RoIs for each image.
+        fg_fraction: The largest share of them that is foreground.
+        fg_overlap: A foreground RoI's best IoU is at least this.
+        bg_overlap: A background RoI's is in [low, high).
+        append_gt: The ground truth is among the candidates.
+        class_agnostic: One set of box targets serves all classes.
+        bbox_mean, bbox_std: Standardise the targets.
+        mask_size: The side of a mask target.
+    """
 
     num_classes: int
     count: int = 128
     fg_fraction: float = 0.25
     fg_overlap: float = 0.5
     bg_overlap: tuple[float, float] = (0.0, 0.5)
-    """A background RoI's best IoU is in [low, high)."""
     append_gt: bool = True
     class_agnostic: bool = False
     bbox_mean: Sequence[float] = (0.0, 0.0, 0.0, 0.0)
@@ -34,8 +45,8 @@ class RoiConfig:
     def __post_init__(self) -> None:
         validate.store(
             self,
-            num_classes=validate.whole("num_classes", self.num_classes, 2),
-            count=validate.whole("count", self.count),
+            num_classes=validate.whole("num_classes", self.num_classes, 2, limits.NAMED_CLASSES),
+            count=validate.whole("count", self.count, 1, limits.BOXES_PER_IMAGE),
             fg_fraction=validate.share("fg_fraction", self.fg_fraction),
             fg_overlap=validate.share("fg_overlap", self.fg_overlap),
             bg_overlap=validate.numbers("bg_overlap", self.bg_overlap, 2),
@@ -43,7 +54,7 @@ class RoiConfig:
             class_agnostic=validate.flag("class_agnostic", self.class_agnostic),
             bbox_mean=validate.numbers("bbox_mean", self.bbox_mean, 4),
             bbox_std=validate.numbers("bbox_std", self.bbox_std, 4, positive=True),
-            mask_size=validate.whole("mask_size", self.mask_size),
+            mask_size=validate.whole("mask_size", self.mask_size, 1, 4096),
         )
         if not 0 <= self.bg_overlap[0] < self.bg_overlap[1] <= self.fg_overlap:
             raise ConfigError(
@@ -61,16 +72,29 @@ class RoiConfig:
         return 4 * (2 if self.class_agnostic else self.num_classes)
 
 
+def checked_config(config: object) -> None:
+    if not isinstance(config, RoiConfig):
+        raise ConfigError(f"config must be a RoiConfig, such as RoiConfig(81), not {config!r}")
+
+
 def sample_rois(
     rois: ArrayLike, gt_boxes: ArrayLike, config: RoiConfig, *, rng: Seed = None
 ) -> dict[str, Array]:
     """Draws K = `config.count` RoIs for each image, foreground first.
 
-    `rois` is (R, 5) or (N, R, 5): image index, box. `gt_boxes` is (N, G, 5). Padding is −1.
-    Gives `rois` (N, K, 5), `label` and `gt_index` (N, K), and `bbox_target` and `bbox_weight`
-    (N, K, `config.box_columns`). If too few RoIs qualify, the rest have a zero box and label −1.
+    Args:
+        rois: (R, 5) or (N, R, 5): image index and box. Padding is −1.
+        gt_boxes: (N, G, 5), from the loader.
+        config: How to sample.
+        rng: A generator or a seed.
+
+    Returns:
+        `rois` (N, K, 5), `label` and `gt_index` (N, K), and `bbox_target` and `bbox_weight`
+        (N, K, `config.box_columns`). If too few qualify, the rest have a zero box and label −1.
     """
-    proposals, truth = np.asarray(rois, np.float64), np.asarray(gt_boxes, np.float64)
+    checked_config(config)
+    proposals = box_ops.as_array("rois", rois)
+    truth = box_ops.as_array("gt_boxes", gt_boxes)
     if proposals.shape[-1:] != (5,) or truth.ndim != 3 or truth.shape[2] != 5:
         raise DataError(
             f"rois must be (…, 5) and gt_boxes (N, G, 5), not {proposals.shape} and {truth.shape}"
@@ -79,7 +103,8 @@ def sample_rois(
         raise DataError(
             f"gt_boxes holds class {truth[..., 4].max():g}. Raise num_classes above it."
         )
-    proposals, generator = proposals.reshape(-1, 5), validate.generator(rng)
+    generator = validate.generator(rng)
+    proposals = proposals.reshape(-1, 5)
     proposals = proposals[box_ops.is_sound(proposals[:, 1:])]
     shape = len(truth), config.count
     sampled = np.zeros((*shape, 5), np.float32)
@@ -127,15 +152,26 @@ def mask_targets(
     form: str,
     size: int = 28,
 ) -> Array:
-    """(N, K, size, size): each RoI's part of its object's mask as 0 or 1, and −1 where it has none.
+    """Each RoI's part of its object's mask.
 
-    `rois` and `gt_index` are as `sample_rois` gives them. `form` is the loader's `masks=`.
+    Args:
+        rois, gt_index: (N, K, 5) and (N, K), from `sample_rois`.
+        gt_boxes, gt_masks: From the loader.
+        form: The loader's `masks=`.
+        size: The side of a target.
+
+    Returns:
+        (N, K, size, size) of 0 and 1, and −1 for a RoI with no object.
     """
     validate.choice("form", form, ("full", "box"))
-    size = validate.whole("size", size)
-    boxes, index, truth = np.asarray(rois)[..., -4:], np.asarray(gt_index), np.asarray(gt_boxes)
-    planes = np.asarray(gt_masks, np.float32)
-    if boxes.shape[:2] != index.shape or np.prod(planes.shape[:-2]) != np.prod(truth.shape[:2]):
+    size = validate.whole("size", size, 1, 4096)
+    boxes = _last_four(rois)
+    index = box_ops.as_array("gt_index", gt_index)
+    truth = box_ops.as_array("gt_boxes", gt_boxes)
+    planes = box_ops.as_array("gt_masks", gt_masks, np.float32)
+    fits = boxes.ndim == truth.ndim == 3 and planes.ndim > 2 and boxes.shape[:2] == index.shape
+    fits = fits and np.prod(planes.shape[:-2]) == np.prod(truth.shape[:2])
+    if not fits or len(index) != len(truth) or index.max(initial=-1) >= truth.shape[1]:
         raise DataError(
             f"rois {boxes.shape} need one gt_index each, not {index.shape}, and gt_boxes "
             f"{truth.shape} one mask each, not {planes.shape}"
@@ -162,7 +198,27 @@ def roi_levels(
     canonical_size: float = 224,
     canonical_level: int = 4,
 ) -> Array:
-    """The FPN level of each (…, 4) box or (…, 5) RoI: one up for each doubling of √area."""
-    side = np.sqrt(box_ops.sizes(np.asarray(rois, np.float64)[..., -4:]).clip(0).prod(-1))
+    """The FPN level of each RoI: one up for each doubling of √area.
+
+    Args:
+        rois: (…, 4) boxes, or (…, 5) with the image index first.
+        min_level, max_level: The levels that there are. Level n has the stride 2ⁿ.
+        canonical_size, canonical_level: A box of this side goes to this level.
+
+    Returns:
+        (…,) int64.
+    """
+    min_level = validate.whole("min_level", min_level, -64, 64)
+    max_level = validate.whole("max_level", max_level, min_level, 64)
+    canonical_size = validate.number("canonical_size", canonical_size, 1, limits.SIDE)
+    canonical_level = validate.whole("canonical_level", canonical_level, -64, 64)
+    side = np.sqrt(box_ops.sizes(_last_four(rois)).clip(0).prod(-1))
     levels = np.floor(canonical_level + np.log2(side / canonical_size + 1e-6))
     return np.asarray(levels.clip(min_level, max_level), np.int64)
+
+
+def _last_four(rois: ArrayLike) -> Array:
+    rows = box_ops.as_array("rois", rois)
+    if rows.shape[-1:] < (4,):
+        raise DataError(f"rois must have the shape (…, 4) or (…, 5), not {rows.shape}")
+    return rows[..., -4:]

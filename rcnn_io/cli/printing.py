@@ -1,0 +1,87 @@
+"""The reports, for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rcnn_io.cli import terminal
+
+if TYPE_CHECKING:
+    from rcnn_io.reports.check import Report
+
+_SHOWN = 5
+
+
+def check_report(report: Report) -> None:
+    terminal.table(
+        ["class", "number", "images", "boxes"],
+        ([row["name"], row["class"], row["images"], row["boxes"]] for row in report["classes"]),
+    )
+    for group in report["findings"]:
+        items = group["items"]
+        style = "bold red" if group["severity"] == "error" else "yellow"
+        terminal.say(f"{group['severity']}: {len(items)} × {group['title']}", style)
+        for item in items[:_SHOWN]:
+            terminal.say(f"  {': '.join(filter(None, item.values()))}")
+        if len(items) > _SHOWN:
+            terminal.say(f"  and {len(items) - _SHOWN} more; --json lists all")
+        terminal.say(f"  Fix: {group['fix']}")
+    masks = "with masks" if report["masks"] else "no masks"
+    terminal.say(
+        f"{report['records']} records, {report['boxes']} boxes, {masks}: "
+        f"{report['errors']} errors, {report['warnings']} warnings",
+        "bold",
+    )
+
+
+def bench_table(rows: list[dict[str, Any]]) -> None:
+    columns = {
+        "ms": "ms",
+        "CPU ms": "cpu_ms",
+        "bare ms": "bare_ms",
+        "× bare": "to_bare",
+        "× imread+resize": "to_opencv",
+        "× decode": "to_decode",
+        "× plain": "to_plain",
+        "MB": "megabytes",
+    }
+    terminal.table(
+        ["workload", "batch", "workers", *columns],
+        (
+            [
+                row["name"],
+                row["batch"],
+                row["workers"],
+                *(f"{row[k]:.2f}" for k in columns.values()),
+            ]
+            for row in rows
+        ),
+    )
+    terminal.say(
+        "Per image, best round. The bare pass is imread, resize and a fill of the dense batch's "
+        "bytes. Plain is the same fpn or c4 at batch 2 on one worker."
+    )
+
+
+def coverage_report(report: dict[str, Any], outcomes: Sequence[str]) -> None:
+    now, then = report["current"], report["suggested"]
+    terminal.say(
+        f"matched: an anchor reaches IoU {report['threshold']:g}; forced: only its best anchor is "
+        "positive; none: it touches no anchor. Each is now → with the suggestion."
+    )
+    for key, heading in (("by_size", "√area, resized"), ("by_class", "class")):
+        pairs = zip([*now[key], now["all"]], [*then[key], then["all"]])
+        terminal.table(
+            [heading, "boxes", *outcomes],
+            (
+                [a["name"], a["boxes"], *(f"{a[o]:.1%} → {b[o]:.1%}" for o in outcomes)]
+                for a, b in pairs
+            ),
+        )
+    for title, part in (("Now", now), ("Suggested", then)):
+        scales, ratios = (", ".join(f"{v:g}" for v in part[key]) for key in ("scales", "ratios"))
+        terminal.say(
+            f"{title}: anchor_scales=[{scales}], anchor_ratios=[{ratios}]: "
+            f"{part['all']['matched']:.1%} matched"
+        )

@@ -1,0 +1,180 @@
+"""Reads a SimpleDet transform list. Its steps are known by their class names, and never run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rcnn_io import validate
+from rcnn_io.compat._settings import rgb_statistics, sampling
+from rcnn_io.dialect import Dialect, LabelOrder, Resize
+from rcnn_io.errors import ConfigError
+from rcnn_io.targets.anchors import Anchors
+from rcnn_io.types import Shape, Size
+
+
+@dataclass
+class Translation:
+    dialect: Dialect = Dialect("simpledet", Resize.NONE, applies_exif=True, mirror_last=True)  # noqa: RUF009
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Of `Config`."""
+    options: dict[str, Any] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=lambda: {"image": "data", "gt_bbox": "gt_boxes"})
+    """What the steps leave in a record, and this package's key for each."""
+    flips: bool = False
+    scales_by_record: bool = False
+    polygon_length: int | None = None
+    anchors: Anchors | None = None
+    landscape_maps: Sequence[Size] = ()
+    averages_fg_count: bool = False
+
+    def feature_sizes(self, canvas: Size, _: Mapping[str, Shape]) -> list[Size]:
+        if canvas[0] < canvas[1]:
+            return list(self.landscape_maps)
+        return [(long, short) for short, long in self.landscape_maps]
+
+
+def translate(transform: Any) -> Translation:
+    steps, batch_steps = transform, []
+    if isinstance(transform, Mapping):
+        steps, batch_steps = transform.get("sample"), transform.get("batch", [])
+    if not (isinstance(steps, (list, tuple)) and isinstance(batch_steps, (list, tuple))):
+        raise ConfigError(f"transform must be a list of SimpleDet's steps, not {transform!r}")
+    result = Translation()
+    reached, latest = 0, ""
+    for step in [*steps, *batch_steps]:
+        name = type(step).__name__
+        if name not in _STEPS:
+            raise ConfigError(
+                f"The transform {name} has no counterpart here. Leave it out, or keep SimpleDet's "
+                f"loader for this config. These have one: {', '.join(_STEPS)}."
+            )
+        first, last, read = _STEPS[name]
+        if reached > last:
+            raise ConfigError(
+                f"The transform {name} must come before {latest}, as in SimpleDet's configs"
+            )
+        if first > reached:
+            reached, latest = first, name
+        try:
+            read(result, step)
+        except (AttributeError, TypeError, KeyError) as error:
+            raise ConfigError(f"The transform {name} lacks a setting: {error}") from None
+    names = {type(step).__name__ for step in steps}
+    for needed in ("ReadRoiRecord", "ConvertImageFromHwcToChw"):
+        if needed not in names:
+            raise ConfigError(f"transform needs the step {needed}, as SimpleDet's configs have it")
+    if result.anchors and "pad_to" not in result.options:
+        raise ConfigError("An anchor step's fixed feature sizes need Pad2DImageBbox before it")
+    return result
+
+
+def _read(result: Translation, step: Any) -> None:
+    if getattr(step, "gt_select", None) is not None:
+        raise ConfigError("ReadRoiRecord's gt_select has no effect, in SimpleDet too. Give None.")
+
+
+def _normalise(result: Translation, step: Any) -> None:
+    if "pixel_means" in result.fields:
+        raise ConfigError("transform has Norm2DImage twice. Keep one.")
+    result.fields.update(rgb_statistics(step.p.mean, step.p.std))
+
+
+def _resize(result: Translation, step: Any) -> None:
+    name = type(step).__name__
+    if "im_info" in result.keys:
+        raise ConfigError(f"transform resizes twice, the second time by {name}. Keep one.")
+    result.dialect = replace(result.dialect, resize=Resize.LEAST)
+    result.keys["im_info"] = "im_info"
+    if name == "Resize2DImageByRoidb":
+        result.scales_by_record = True
+    elif name == "RandResize2DImageBbox":
+        result.fields["scales"] = list(zip(step.p.short_ranges, step.p.long_ranges))
+    else:
+        result.fields["scales"] = [(step.p.short, step.p.long)]
+    if name in ("Resize2DImage", "Resize2DImageByRoidb"):  # they leave the boxes unscaled
+        del result.keys["gt_bbox"]
+
+
+def _flip(result: Translation, step: Any) -> None:
+    result.flips = not result.flips
+
+
+def _encode_polygons(result: Translation, step: Any) -> None:
+    result.polygon_length = validate.whole("max_len_gt_poly", step.p.max_len_gt_poly)
+    result.keys["gt_poly"] = "gt_poly"
+
+
+def _pad(result: Translation, step: Any) -> None:
+    # A square fits both, and takes the first.
+    result.options["pad_to"] = [(step.p.long, step.p.short), (step.p.short, step.p.long)]
+    if type(step).__name__ != "Pad2DImage":
+        result.options["pad_boxes_to"] = [step.p.max_num_gt]
+
+
+def _anchor_targets(result: Translation, step: Any) -> None:
+    generate, assign = step.p.generate, step.p.assign
+    result.anchors = Anchors.of(
+        generate.stride, generate.scales, generate.aspects, assign.allowed_border
+    )
+    sides = (validate.numbers(name, getattr(generate, name)) for name in ("short", "long"))
+    result.landscape_maps = [validate.size("A feature size", pair) for pair in zip(*sides)]
+    result.fields["rpn_positive_overlap"] = assign.pos_thr
+    result.fields["rpn_negative_overlap"] = assign.neg_thr
+    least = validate.number("min_pos_thr", assign.min_pos_thr, 0, 1)
+    result.dialect = replace(result.dialect, least_forced=least)
+    result.keys.update(
+        rpn_cls_label="label", rpn_reg_target="bbox_target", rpn_reg_weight="bbox_weight"
+    )
+    sample = getattr(step.p, "sample", None)
+    # RetinaNet's step has the same class name as FPN's.
+    if "retina" in type(step).__module__.lower() or getattr(sample, "image_anchor", None) is None:
+        result.fields["rpn_batch_size"] = -1
+        result.options["class_labels"] = True
+        result.dialect = replace(result.dialect, forced_class=True)
+        result.keys["rpn_fg_count"] = "fg_count"
+    else:
+        count = step.p.sample.image_anchor
+        result.fields.update(sampling(count, int(step.p.sample.pos_fraction * count)))
+        result.dialect = replace(result.dialect, label_order=LabelOrder.BY_SHAPE)
+
+
+def _rename(result: Translation, step: Any) -> None:
+    for old, new in step.mapping.items():
+        result.keys[new] = result.keys.pop(old, old)
+
+
+def _average(result: Translation, step: Any) -> None:
+    if result.keys.get(step.name) != "fg_count":
+        raise ConfigError(f"AverageFgCount can average RetinaNet's rpn_fg_count, not {step.name}")
+    result.averages_fg_count = True
+
+
+def _nothing(result: Translation, step: Any) -> None:
+    """What it does is always done."""
+
+
+# The stages of SimpleDet's lists. A step starts one, and may not come after another has started.
+_START, _RESIZE, _FLIP, _ENCODE, _PAD, _ANCHORS = range(6)
+_STEPS: dict[str, tuple[int, int, Callable[[Translation, Any], None]]] = {
+    "ReadRoiRecord": (_START, _START, _read),
+    "Norm2DImage": (_START, _ENCODE, _normalise),
+    "PreprocessGtPoly": (_START, _START, _nothing),
+    "Resize2DImage": (_RESIZE, _RESIZE, _resize),
+    "Resize2DImageBbox": (_RESIZE, _RESIZE, _resize),
+    "Resize2DImageBboxMask": (_RESIZE, _RESIZE, _resize),
+    "Resize2DImageByRoidb": (_RESIZE, _RESIZE, _resize),
+    "RandResize2DImageBbox": (_RESIZE, _RESIZE, _resize),
+    "Flip2DImageBbox": (_FLIP, _FLIP, _flip),
+    "Flip2DImageBboxMask": (_FLIP, _FLIP, _flip),
+    "EncodeGtPoly": (_ENCODE, _ENCODE, _encode_polygons),
+    "Pad2DImage": (_PAD, _PAD, _pad),
+    "Pad2DImageBbox": (_PAD, _PAD, _pad),
+    "Pad2DImageBboxMask": (_PAD, _PAD, _pad),
+    "ConvertImageFromHwcToChw": (_START, _ANCHORS, _nothing),
+    "AnchorTarget2D": (_ANCHORS, _ANCHORS, _anchor_targets),
+    "PyramidAnchorTarget2D": (_ANCHORS, _ANCHORS, _anchor_targets),
+    "RenameRecord": (_START, _ANCHORS, _rename),
+    "AverageFgCount": (_ANCHORS, _ANCHORS, _average),
+}

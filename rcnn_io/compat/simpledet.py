@@ -1,0 +1,248 @@
+"""SimpleDet's `core.detection_input` loaders, for its own roidbs and transform lists."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from typing_extensions import Unpack
+
+from rcnn_io import boxes as box_ops
+from rcnn_io import validate
+from rcnn_io.compat._settings import ToolkitOptions, split_options
+from rcnn_io.compat._simpledet_steps import Translation, translate
+from rcnn_io.config import Config
+from rcnn_io.errors import ConfigError, DataError
+from rcnn_io.fields.base import Field
+from rcnn_io.fields.polygons import Polygons
+from rcnn_io.fields.select import Request
+from rcnn_io.fields.values import RecordValue
+from rcnn_io.mx.iterator import DataBatch, Iterator, contexts_of
+from rcnn_io.options import Options
+from rcnn_io.pipeline.batch import Origin
+from rcnn_io.pipeline.order import Order, OrientationOrder
+from rcnn_io.pipeline.recipe import Recipe
+from rcnn_io.roidb import Columns, columns_of
+from rcnn_io.sample.objects import Wanted
+from rcnn_io.types import Record, Records
+
+__all__ = ["AnchorLoader", "Loader"]
+
+
+class Loader(Iterator[DataBatch]):
+    """Batches of the values that `data_name` and `label_name` name, stacked over all devices.
+
+    Args:
+        roidb: SimpleDet's records, whose boxes are unmirrored even if `flipped`, or a `Roidb`.
+        transform: A config's list, or its {"sample": […], "batch": […]}. A step that has no
+            counterpart is a `ConfigError`.
+        data_name, label_name: Such as `data`, `im_info`, `gt_bbox`, `gt_poly` and `rpn_cls_label`,
+            or any number of the records, such as `im_id`.
+        batch_size, shuffle: The images that do not fill a last batch are left out.
+        num_worker: The option `workers`.
+        num_collector, worker_queue_depth, collector_queue_depth: They size threads and queues that
+            are not here. `prefetch` bounds what is made ahead.
+        valid_count: Only this many of the first records, if it is not −1.
+        ctx: Give the GPUs, and batches are made in pinned memory.
+        **options: The loaders' options, and such fields of `Config` as `exif`.
+    """
+
+    def __init__(
+        self,
+        roidb: Records,
+        transform: Any,
+        data_name: Sequence[str],
+        label_name: Sequence[str],
+        batch_size: int = 1,
+        shuffle: bool = False,
+        num_worker: int | None = None,
+        num_collector: int | None = None,
+        worker_queue_depth: int | None = None,
+        collector_queue_depth: int | None = None,
+        valid_count: int = -1,
+        *,
+        ctx: Any = None,
+        **options: Unpack[ToolkitOptions],
+    ) -> None:
+        self.roidb = roidb
+        self._steps = steps = translate(transform)
+        fields, rest = split_options(
+            options, "per_device", "rename", "masks", "keypoints", "resize", *steps.options
+        )
+        columns = _columns(roidb, steps.flips, validate.whole("valid_count", valid_count, -1))
+        scale_of = None
+        if steps.scales_by_record:
+            steps.fields["scales"], scale_of = _own_scales(columns)
+        keys = {name: _key(name, steps, columns) for name in _names(data_name) + _names(label_name)}
+        chosen = Options.of(
+            {"workers": num_worker},
+            steps.options,
+            rest,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            rename={key: name for name, key in keys.items()},
+        )
+        given_as = (
+            tuple(keys[name] for name in data_name),
+            tuple(keys[name] for name in label_name or ()),
+        )
+        request = _request(steps, given_as, scale_of)
+        config = Config(round_boxes=False, **steps.fields, **fields)
+        recipe = Recipe(columns, config, chosen, request, [slice(0, chosen.batch_size)])
+        super().__init__(recipe, contexts_of(ctx))
+
+    @property
+    def total_batch(self) -> int:
+        """Batches in an epoch."""
+        return len(self)
+
+    def _deliver(self, tensors: list[dict[str, Any]], origin: Origin) -> DataBatch:
+        if self._steps.averages_fg_count:
+            counts = tensors[0]["fg_count"]
+            counts[:] = counts.asnumpy().mean()
+        return self._data_batch(tensors, origin)
+
+
+class AnchorLoader(Loader):
+    """`Loader` for training: all the landscapes first, then all the portraits and squares.
+
+    Args:
+        kv: A kvstore, whose rank and count of workers give this loader its part.
+        roidb, transform, data_name, label_name, batch_size, shuffle, num_worker, num_collector,
+            worker_queue_depth, collector_queue_depth, ctx, **options: As for `Loader`.
+    """
+
+    def __init__(
+        self,
+        roidb: Records,
+        transform: Any,
+        data_name: Sequence[str],
+        label_name: Sequence[str],
+        batch_size: int = 1,
+        shuffle: bool = False,
+        num_worker: int = 12,
+        num_collector: int = 4,
+        worker_queue_depth: int = 4,
+        collector_queue_depth: int = 4,
+        kv: Any = None,
+        *,
+        ctx: Any = None,
+        **options: Unpack[ToolkitOptions],
+    ) -> None:
+        if kv is not None and not hasattr(kv, "num_workers"):
+            raise ConfigError(f"kv must be a kvstore or None, not {kv!r}")
+        if kv is not None and kv.num_workers > 1:
+            options = {"num_parts": kv.num_workers, "part_index": kv.rank, "seed": 0, **options}
+        super().__init__(
+            roidb,
+            transform,
+            data_name,
+            label_name,
+            batch_size,
+            shuffle,
+            num_worker,
+            ctx=ctx,
+            **options,
+        )
+
+    def _order_for(self, recipe: Recipe) -> Order:
+        return OrientationOrder(recipe.columns, recipe.options)
+
+
+def _names(names: Any) -> list[str]:
+    if names is not None and not validate.is_list(names):
+        raise ConfigError(f"data_name and label_name must be lists of names, not {names!r}")
+    return [validate.text("A name", name) for name in names or ()]
+
+
+def _key(name: str, steps: Translation, columns: Columns) -> str:
+    key = steps.keys.get(name, name)
+    is_made = key in steps.keys.values() and name in steps.keys
+    if not is_made and (key in _MADE or (columns.rest and key not in columns.rest[0])):
+        raise ConfigError(
+            f"{name!r} is not made by the transform, which gives {', '.join(steps.keys)}, and is "
+            "not a number in the records. Add its step, or leave it out."
+        )
+    return key
+
+
+_MADE = (
+    "data",
+    "image",
+    "im_info",
+    "gt_boxes",
+    "gt_bbox",
+    "gt_poly",
+    "label",
+    "bbox_target",
+    "bbox_weight",
+    "fg_count",
+)
+
+
+def _request(
+    steps: Translation,
+    given_as: tuple[tuple[str, ...], tuple[str, ...]],
+    scale_of: list[int] | None,
+) -> Request:
+    keys = [*given_as[0], *given_as[1]]
+    more: list[Field] = [RecordValue(key) for key in keys if key not in _MADE]
+    if "gt_poly" in keys and steps.polygon_length:
+        more.append(Polygons(steps.polygon_length))
+    has_boxes = bool(steps.anchors or {"gt_boxes", "gt_poly"} & set(keys))
+    return Request(
+        inputs=("im_info", "gt_boxes") if has_boxes else ("im_info",),
+        wanted=Wanted.TRUTH if has_boxes else Wanted.NOTHING,
+        anchors=steps.anchors,
+        feature_sizes=steps.feature_sizes,
+        is_test=not has_boxes,
+        dialect=steps.dialect,
+        more=tuple(more),
+        counts_positives="fg_count" in steps.keys.values(),
+        given_as=given_as,
+        scale_of=scale_of,
+    )
+
+
+def _columns(roidb: Records, flips: bool, count: int) -> Columns:
+    if not validate.is_list(roidb):
+        raise DataError(f"A roidb is a list of records, not {roidb!r}")
+    own = roidb if count == -1 else roidb[:count]
+    if len(own) and isinstance(own[0], Mapping) and "image_url" in own[0]:
+        return columns_of([_record(row, record, flips) for row, record in enumerate(own)])
+    return columns_of(own)
+
+
+def _record(row: int, record: Record, flips: bool) -> Record:
+    """Here a flipped record's boxes are mirrored already. Without a flip step, none is flipped."""
+    try:
+        flipped = bool(flips and record["flipped"])
+        boxes = box_ops.as_rows("gt_bbox", record.get("gt_bbox", ()), 4)
+        return {
+            **record,
+            "image": record["image_url"],
+            "height": record["h"],
+            "width": record["w"],
+            "boxes": box_ops.mirror(boxes, record["w"]) if flipped else boxes,
+            "gt_classes": record.get("gt_class", ()),
+            "segmentation": record.get("gt_poly"),
+            "flipped": flipped,
+        }
+    except (DataError, KeyError, TypeError, AttributeError) as error:
+        raise DataError(
+            f"record {row} is not one of SimpleDet's: {error!r}. "
+            "It needs image_url, h, w, gt_bbox, gt_class and flipped."
+        ) from None
+
+
+def _own_scales(columns: Columns) -> tuple[list[Any], list[int]]:
+    """The distinct pairs, and each record's."""
+    pairs = [
+        validate.size(
+            f"resize_short and resize_long of record {row}",
+            (each.get("resize_short"), each.get("resize_long")),
+        )
+        for row, each in enumerate(columns.rest)
+    ]
+    places = {pair: place for place, pair in enumerate(dict.fromkeys(pairs))}
+    return list(places), [places[pair] for pair in pairs]

@@ -1,0 +1,87 @@
+"""`gt_boxes`, and the proposals of a test."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rcnn_io._native import core
+from rcnn_io.activity import Activity
+from rcnn_io.dialect import Dialect
+from rcnn_io.fields.base import Arrays, Field, Layout, Row, Tensor
+from rcnn_io.roidb import Columns
+from rcnn_io.sample.drawing import SamplePlan
+from rcnn_io.sample.scene import Scene
+from rcnn_io.types import Array
+
+
+def as_given(scene: Scene) -> Array:
+    """(G, 5) float32: the boxes in the dialect's convention, and the classes from 1."""
+    if scene.plan.warp.dialect.continuous:
+        return np.asarray(scene.boxes + (0, 0, 1, 1, 0), np.float32)
+    return scene.boxes.astype(np.float32)
+
+
+def as_matched(scene: Scene) -> Array:
+    """(G, 5) float64, inclusive: exactly the float32 boxes that the network is given."""
+    boxes = as_given(scene).astype(np.float64)
+    if scene.plan.warp.dialect.continuous:
+        boxes[:, 2:4] -= 1
+    return boxes
+
+
+class GroundTruth(Field):
+    """After the class may come columns of the records' `gt_extra`, then each object's weight."""
+
+    def __init__(self, dialect: Dialect, extra_columns: int = 0, weights: bool = False) -> None:
+        self._first_class = dialect.first_class
+        self._extra_columns = extra_columns
+        self._weights = weights
+        self.annotation = "gt_extra" if extra_columns else None
+
+    def tensors(self, layout: Layout) -> dict[str, Tensor]:
+        columns = 5 + self._extra_columns + (1 if self._weights else 0)
+        return {"gt_boxes": Tensor((layout.images, layout.boxes, columns))}
+
+    def read(self, columns: Columns, row: int, boxes: Array, activity: Activity) -> Array:
+        return np.asarray(columns.rest[row]["gt_extra"][boxes])
+
+    def write(self, scene: Scene, row: Row) -> Sequence[core.Job]:
+        out, count = row.arrays["gt_boxes"], len(scene.boxes)
+        out[count:] = -1
+        out[:count, :5] = as_given(scene)
+        if self._first_class == 0:
+            out[:count, 4] -= 1
+        if self._extra_columns:
+            extra = [layer.objects.annotations["gt_extra"] for layer in scene.layers]
+            out[:count, 5 : 5 + self._extra_columns] = np.concatenate(extra)
+        if self._weights:
+            counts = [len(layer.objects.boxes) for layer in scene.layers]
+            out[:count, -1] = np.repeat([layer.tile.weight for layer in scene.layers], counts)
+        return ()
+
+    def unpad(self, arrays: Mapping[str, Array], plan: SamplePlan, earlier: Arrays) -> Arrays:
+        boxes = arrays["gt_boxes"]
+        return {"gt_boxes": boxes[boxes[:, 4] >= 0]}
+
+
+class Proposals(Field):
+    """`rois`: the image's index on its device, and a box."""
+
+    def __init__(self, merged: bool = False) -> None:
+        self._merged = merged
+
+    def tensors(self, layout: Layout) -> dict[str, Tensor]:
+        return {"rois": Tensor((layout.images, layout.boxes, 5), merged=self._merged)}
+
+    def write(self, scene: Scene, row: Row) -> Sequence[core.Job]:
+        out, count = row.arrays["rois"], len(scene.boxes)
+        out[count:] = -1
+        out[:count, 0] = row.on_device
+        out[:count, 1:] = scene.boxes[:, :4]
+        return ()
+
+    def unpad(self, arrays: Mapping[str, Array], plan: SamplePlan, earlier: Arrays) -> Arrays:
+        rois = arrays["rois"]
+        return {"rois": rois[rois[:, 0] >= 0]}

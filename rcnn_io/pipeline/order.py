@@ -1,0 +1,158 @@
+"""Orders: which items an epoch goes through. schedule.py cuts that into batches."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.random import Generator
+
+from rcnn_io.errors import ConfigError, DataError
+from rcnn_io.options import Options
+from rcnn_io.roidb import Columns, mixture_of
+from rcnn_io.sample.tiling import Tile
+from rcnn_io.types import Array, Window
+
+
+class Order(ABC):
+    """An item is a record's row, unless `locate` says otherwise."""
+
+    def __init__(self, columns: Columns, options: Options) -> None:
+        if not len(columns):
+            raise DataError("The roidb is empty. Check its annotation file and any filtering.")
+        self._columns = columns
+        self._options = options
+
+    @abstractmethod
+    def length(self, step: int) -> int:
+        """Of every epoch, if all parts together take `step` items at a time."""
+
+    @abstractmethod
+    def items(self, rng: Generator, batch_size: int, step: int) -> Array: ...
+
+    def locate(self, item: int) -> tuple[int, Window | None]:
+        return item, None
+
+    def random_row(self, rng: Generator) -> int:
+        """A further record for a sample, as likely as the epoch makes it."""
+        return int(rng.integers(len(self._columns)))
+
+
+class RecordOrder(Order):
+    """The records: in turn or shuffled, grouped by aspect, repeated for their class or share."""
+
+    def __init__(self, columns: Columns, options: Options) -> None:
+        super().__init__(columns, options)
+        self._groups = _aspect_groups(columns, options.aspect_grouping)
+        self._factors = None
+        if options.repeat_threshold:
+            self._factors = _repeat_factors(columns, options.repeat_threshold)
+        self._mixture = mixture_of(columns) if options.shuffle else None
+        if self._mixture:
+            sets, shares = self._mixture
+            factors = np.ones(len(columns)) if self._factors is None else self._factors
+            drawn = np.bincount(sets, factors)
+            self._factors = factors * (shares * factors.sum() / drawn)[sets]
+        self._cumulative = None if self._factors is None else np.cumsum(self._factors)
+
+    def length(self, step: int) -> int:
+        return len(self._columns) if self._factors is None else round(self._factors.sum())
+
+    def items(self, rng: Generator, batch_size: int, step: int) -> Array:
+        if self._factors is None:
+            rows = np.arange(len(self._columns))
+        else:
+            rows = self._repeated(self._factors, rng)
+        if not self._options.shuffle:
+            return rows
+        rows = rng.permutation(rows)
+        if self._groups is not None:
+            # The remainder is set aside first, so it is as likely to hold any record.
+            whole = rows[: len(rows) // step * step]
+            grouped = whole[np.argsort(self._groups[whole], kind="stable")]
+            batches = grouped.reshape(-1, batch_size)
+            whole[:] = batches[rng.permutation(len(batches))].ravel()
+        return rows
+
+    def random_row(self, rng: Generator) -> int:
+        if self._cumulative is None:
+            return super().random_row(rng)
+        return int(np.searchsorted(self._cumulative, rng.random() * self._cumulative[-1]))
+
+    def _repeated(self, factors: Array, rng: Generator) -> Array:
+        """Rounds each factor up or down at random, but keeps the total the same in every epoch."""
+        rows = rng.permutation(len(factors))
+        if self._mixture:  # evenly spaced draws then give each set its share to within one
+            rows = rows[np.argsort(self._mixture.sets[rows], kind="stable")]
+        ends = np.cumsum(factors[rows] % 1)
+        counts = factors.astype(np.int64)
+        extra = round(factors.sum()) - counts.sum()
+        if extra:
+            points = (np.arange(extra) + rng.random()) * ends[-1] / extra
+            np.add.at(counts, rows[np.searchsorted(ends, points).clip(0, len(rows) - 1)], 1)
+        return np.repeat(np.arange(len(factors)), counts)
+
+
+class OrientationOrder(Order):
+    """All landscapes, then all portraits and squares. Each group leaves out its own remainder."""
+
+    def __init__(self, columns: Columns, options: Options) -> None:
+        super().__init__(columns, options)
+        _refuse("that goes through one orientation at a time", options, "last_batch")
+        is_landscape = columns.heights < columns.widths
+        self._groups = [np.flatnonzero(is_landscape), np.flatnonzero(~is_landscape)]
+
+    def length(self, step: int) -> int:
+        return sum(len(rows) // step * step for rows in self._groups)
+
+    def items(self, rng: Generator, batch_size: int, step: int) -> Array:
+        groups = map(rng.permutation, self._groups) if self._options.shuffle else self._groups
+        return np.concatenate([rows[: len(rows) // step * step] for rows in groups])
+
+
+class WindowOrder(Order):
+    """Every window of every record. A record's windows stay together, to share its decoding."""
+
+    def __init__(self, columns: Columns, options: Options, tile: Tile) -> None:
+        super().__init__(columns, options)
+        _refuse("of Tile's windows", options, "shuffle")
+        sizes = [columns.size(row) for row in range(len(columns))]
+        self._grids = {size: tile.grid(size) for size in set(sizes)}
+        self._ends = np.cumsum([len(self._grids[size]) for size in sizes])
+
+    def length(self, step: int) -> int:
+        return int(self._ends[-1])
+
+    def items(self, rng: Generator, batch_size: int, step: int) -> Array:
+        return np.arange(self._ends[-1])
+
+    def locate(self, item: int) -> tuple[int, Window | None]:
+        row = int(np.searchsorted(self._ends, item, side="right"))
+        return row, self._grids[self._columns.size(row)][item - self._ends[row]]
+
+
+def _refuse(kind: str, options: Options, name: str) -> None:
+    names = options.changed(name, "aspect_grouping", "repeat_threshold")
+    if names:
+        raise ConfigError(f"A loader {kind} has its own order. Leave out {' and '.join(names)}.")
+
+
+def _aspect_groups(columns: Columns, grouping: bool | int) -> Array | None:
+    if not grouping:
+        return None
+    aspects = columns.widths / columns.heights
+    if grouping is True:
+        return np.asarray(aspects >= 1)
+    count = min(grouping, len(columns))
+    edges = np.quantile(aspects, np.arange(1, count) / count)
+    return np.searchsorted(edges, aspects, side="right")
+
+
+def _repeat_factors(columns: Columns, threshold: float) -> Array:
+    """LVIS's rule: the most, over an image's classes, of √(threshold ÷ share of images with it)."""
+    real = columns.classes > 0
+    pairs = np.unique(columns.owners()[real] << 32 | columns.classes[real])
+    _, which, images = np.unique(pairs & 0xFFFFFFFF, return_inverse=True, return_counts=True)
+    factors = np.ones(len(columns))
+    np.maximum.at(factors, pairs >> 32, np.sqrt(threshold * len(columns) / images)[which])
+    return factors

@@ -1,0 +1,151 @@
+"""Keeps a window of work in the workers' hands, across stalls and forks."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from rcnn_io import sources
+from rcnn_io.errors import ConfigError, DataError
+from rcnn_io.options import Options
+from rcnn_io.pipeline.pool import Group, Pool, Stalled, Task
+
+_PLANNED_AT_ONCE = 32  # images; planning one alone, on cold caches, costs several times as much
+
+
+class Work(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+W = TypeVar("W", bound=Work)
+Start = Callable[[W, bool], "Sequence[Task] | None"]
+"""Gives a piece of work's tasks. Unless it is needed now, it may give None to put it off."""
+
+
+class StallError(DataError):
+    pass
+
+
+@dataclass
+class _Entry(Generic[W]):
+    work: W
+    group: Group | None = None
+
+
+class Prefetcher(Generic[W]):
+    """Keeps no callback, so dropping its owner drops it, and that stops the workers."""
+
+    def __init__(self, options: Options) -> None:
+        self.closed = False
+        self._workers = options.worker_count
+        self._count = options.prefetch_count
+        self._budget = options.prefetch_budget
+        self._timeout = options.timeout
+        self._planned_at_once = 1 + _PLANNED_AT_ONCE // options.batch_size
+        self._window: deque[_Entry[W]] = deque()
+        self._abandoned: Pool | None = None
+        self._start_pool()
+
+    @property
+    def head(self) -> W | None:
+        return self._window[0].work if self._window else None
+
+    @property
+    def was_forked(self) -> bool:
+        return self._pool.pid != os.getpid()
+
+    def top_up(self, following: Callable[[W | None], W], start: Start[W]) -> W:
+        """Starts as much as is allowed, and gives the head. `following` plans the next work."""
+        self.check_open()
+        if self.was_forked:  # threads do not survive a fork
+            self._abandoned = None
+            self.clear()
+            self._start_pool()
+        window, nbytes = self._window, 0
+        for place in range(self._count):
+            if place == len(window):
+                for _ in range(self._planned_at_once):
+                    window.append(_Entry(following(window[-1].work if window else None)))
+            entry = window[place]
+            nbytes += entry.work.nbytes
+            if place and nbytes > self._budget:
+                break
+            if entry.group is None:
+                tasks = start(entry.work, place == 0)
+                if tasks is None:
+                    break
+                entry.group = self._pool.submit(tasks)
+        return window[0].work
+
+    def results(self) -> list[Any]:
+        """Of the head's tasks, after `top_up`: each one's value or exception."""
+        group = self._window[0].group
+        return self._wait(group) if group else []
+
+    def run(self, task: Task) -> Any:
+        (result,) = self._wait(self._pool.submit([task]))
+        return result
+
+    def pop(self) -> None:
+        self._window.popleft()
+
+    def replace_head(self, work: W) -> None:
+        self._window[0] = _Entry(work)
+
+    def is_ready(self, everything: bool = False) -> bool:
+        """Whether the workers have finished the head, or all that they were given."""
+        entries = list(self._window)
+        return all(e.group.done for e in (entries if everything else entries[:1]) if e.group)
+
+    def clear(self) -> None:
+        for entry in list(self._window):
+            if entry.group:
+                entry.group.cancelled = True
+        self._window = deque()
+
+    def close(self) -> None:
+        self.closed = True
+        self._pool.close()
+        self.clear()
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise ConfigError("The loader is closed. Make a new one.")
+
+    def _start_pool(self) -> None:
+        self._pool = Pool(self._workers, self._budget)
+        weakref.finalize(self, self._pool.close)
+
+    def _wait(self, group: Group) -> list[Any]:
+        try:
+            self._pool.wait(group, self._timeout)
+        except Stalled as stalled:
+            # New threads try again, but only once while old ones are stuck, or they would pile up.
+            if self._abandoned is None or not self._abandoned.has_threads:
+                self._abandoned = self._pool
+                self._pool.close(0)
+                self.clear()
+                self._start_pool()
+            raise StallError(self._explain(stalled)) from None
+        self.check_open()
+        return group.results
+
+    def _explain(self, stalled: Stalled) -> str:
+        activity, seconds = stalled.activity, f"{self._timeout:g} s"
+        name = sources.name_of(activity.subject)
+        if activity.function:
+            return (
+                f"The augment function {activity.function} has stalled for {seconds} on {name}. "
+                "Make it faster, or raise timeout=."
+            )
+        if activity.is_reading:
+            return (
+                f"Loading {name} has stalled for {seconds}. "
+                "Check the disk or mount that it is on, or raise timeout=."
+            )
+        return f"Preparing {name} has stalled for {seconds}. Make it smaller, or raise timeout=."

@@ -1,0 +1,1 @@
+"""Looking at data and detections: checks, scores, anchor coverage and pictures."""

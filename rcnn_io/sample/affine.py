@@ -1,0 +1,68 @@
+"""2 × 3 affine maps as plain tuples, which are far quicker than arrays of that size."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rcnn_io.types import Array, Matrix, Size
+
+IDENTITY: Matrix = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
+
+
+def compose(second: Matrix, first: Matrix) -> Matrix:
+    a, b, c, d, e, f = second
+    g, h, i, j, k, m = first
+    return (a * g + b * j, a * h + b * k, a * i + b * m + c,
+            d * g + e * j, d * h + e * k, d * i + e * m + f)  # fmt: skip
+
+
+def determinant(matrix: Matrix) -> float:
+    """Negative for a mirror."""
+    a, b, _, d, e, _ = matrix
+    return a * e - b * d
+
+
+def invert(matrix: Matrix) -> Matrix:
+    a, b, c, d, e, f = matrix
+    det = determinant(matrix)
+    return (e / det, -b / det, (b * f - c * e) / det, -d / det, a / det, (c * d - a * f) / det)
+
+
+def scaling(factor: float, x: float = 0, y: float = 0) -> Matrix:
+    """Scales, then shifts."""
+    return (factor, 0.0, x, 0.0, factor, y)
+
+
+def mirroring(width: int) -> Matrix:
+    return (-1.0, 0.0, width, 0.0, 1.0, 0.0)
+
+
+def covering(size: Size) -> Matrix:
+    """From the unit square to a canvas of `size`."""
+    return (size[1], 0.0, 0.0, 0.0, size[0], 0.0)
+
+
+def is_upright(matrix: Matrix) -> bool:
+    return matrix[1] == 0 and matrix[3] == 0
+
+
+def extent(matrix: Matrix) -> tuple[float, float, float, float]:
+    """The left, top, right and bottom of what the unit square becomes."""
+    a, b, x, d, e, y = matrix
+    return (x + min(a, 0) + min(b, 0), y + min(d, 0) + min(e, 0),
+            x + max(a, 0) + max(b, 0), y + max(d, 0) + max(e, 0))  # fmt: skip
+
+
+def move_points(matrix: Matrix, points: Array) -> Array:
+    """`points` is (…, 2): x, y."""
+    a, b, x, d, e, y = matrix
+    return np.asarray(points[..., :1] * (a, d) + points[..., 1:] * (b, e) + (x, y))
+
+
+def move_edges(matrix: Matrix, edges: Array) -> Array:
+    """The upright rectangles around the moved (G, 4) rectangles."""
+    a, b, _, d, e, _ = matrix
+    centres = move_points(matrix, (edges[:, :2] + edges[:, 2:]) / 2)
+    sizes = edges[:, 2:] - edges[:, :2]
+    halves = (sizes[:, :1] * (abs(a), abs(d)) + sizes[:, 1:] * (abs(b), abs(e))) / 2
+    return np.concatenate([centres - halves, centres + halves], 1)

@@ -1,0 +1,106 @@
+"""The lineage's functions for loading one record, without a loader."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rcnn_io import validate
+from rcnn_io.config import Config, ConfigLike
+from rcnn_io.errors import ConfigError
+from rcnn_io.fields.base import Arrays
+from rcnn_io.fields.select import Request
+from rcnn_io.options import Options
+from rcnn_io.pipeline import faults
+from rcnn_io.pipeline.fill import Filler
+from rcnn_io.pipeline.planner import Planner
+from rcnn_io.pipeline.recipe import Recipe
+from rcnn_io.roidb import Columns, columns_of
+from rcnn_io.sample.objects import Wanted
+from rcnn_io.types import Array, Records, Seed
+
+
+def get_rpn_batch(roidb: Records, cfg: ConfigLike, *, rng: Seed = None) -> tuple[Arrays, Arrays]:
+    """Loads one record.
+
+    Args:
+        roidb: A list of one record.
+        cfg: A `Config`, the lineage's tree, or None.
+        rng: A generator or a seed, which picks the pair of SCALES.
+
+    Returns:
+        {`data` (1, 3, H, W), `im_info` (1, 3)} and {`gt_boxes` (G, 5)}.
+    """
+    return _load_with_boxes(roidb, cfg, None, rng)
+
+
+def get_rpn_pair_batch(
+    roidb: Records, cfg: ConfigLike, *, rng: Seed = None
+) -> tuple[Arrays, Arrays]:
+    """`get_rpn_batch`, with `data_ref` (1, 3, H, W) and `eq_flag` (1,) among the inputs.
+
+    Args:
+        roidb, cfg, rng: As there. `rng` also picks the other frame.
+    """
+    return _load_with_boxes(roidb, cfg, "pair", rng)
+
+
+def get_rpn_triple_batch(
+    roidb: Records, cfg: ConfigLike, *, rng: Seed = None
+) -> tuple[Arrays, Arrays]:
+    """`get_rpn_batch`, with `data_bef` and `data_aft` (1, 3, H, W) among the inputs.
+
+    Args:
+        roidb, cfg, rng: As there. `rng` also picks the other frames.
+    """
+    return _load_with_boxes(roidb, cfg, "triple", rng)
+
+
+def get_rpn_testbatch(
+    roidb: Records, cfg: ConfigLike, *, rng: Seed = None
+) -> tuple[list[Arrays], Arrays, list[Array]]:
+    """Loads records without their boxes.
+
+    Args:
+        roidb: Any number of records.
+        cfg, rng: As for `get_rpn_batch`.
+
+    Returns:
+        Each record's {`data` (1, 3, H, W), `im_info` (1, 3)}, no labels, and each `im_info`.
+    """
+    data = _load(columns_of(roidb), Config.from_tree(cfg), None, rng, Request.for_test())
+    return data, {}, [each["im_info"] for each in data]
+
+
+def _load_with_boxes(
+    roidb: Records, cfg: ConfigLike, frames: str | None, rng: Seed
+) -> tuple[Arrays, Arrays]:
+    columns = columns_of(roidb)
+    if len(columns) != 1:
+        raise ConfigError(
+            f"This function loads a list of one record, not {len(columns)}. "
+            "Pass roidb[i:i + 1], or use ArrayLoader for batches."
+        )
+    config = Config.from_tree(cfg, e2e_name=None)  # the function's name chooses the frames
+    (data,) = _load(columns, config, frames, rng, Request(("im_info", "gt_boxes"), Wanted.TRUTH))
+    boxes = data.pop("gt_boxes")[0]
+    return data, {"gt_boxes": boxes[boxes[:, 4] > 0]}
+
+
+def _load(
+    columns: Columns, cfg: Config, frames: str | None, rng: Seed, request: Request
+) -> list[Arrays]:
+    recipe = Recipe(columns, cfg, Options(frames=frames), request, [slice(0, 1)])
+    error = next(faults.find_faults(recipe), None)
+    if error:
+        raise error
+    faults.warn_of_dropped_boxes(recipe)
+    planner = Planner(recipe)
+    generator = validate.generator(rng)
+    loaded = []
+    for row in range(len(columns)):
+        key = int.from_bytes(generator.bytes(16), "little")
+        (share,) = planner.shares([recipe.drawer.draw(row, key, 0, lambda _: 0)])
+        arrays = {name: np.empty(each.shape, each.dtype) for name, each in share.tensors.items()}
+        Filler(recipe, share, 0, arrays)()
+        loaded.append(arrays)
+    return loaded
