@@ -67,7 +67,7 @@ def mirror(boxes: Array, width: ArrayLike) -> Array:
 
 
 def clip(boxes: Array, height: float, width: float) -> Array:
-    return np.asarray(np.minimum(np.maximum(boxes, 0), (width - 1, height - 1) * 2))
+    return np.asarray(np.minimum(np.maximum(boxes, 0.0), (width - 1.0, height - 1.0) * 2))
 
 
 def intersections(a: Array, b: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -253,7 +254,7 @@ def _permutation(name: str, value: Any) -> tuple[int, ...]:
 
 def _scales(name: str, value: Any) -> tuple[tuple[int, int], ...]:
     pairs = value if validate.is_nested(value) else [value]
-    scales = tuple(validate.size(name, pair) for pair in pairs)
+    scales = tuple(validate.size(name, pair, math.inf) for pair in pairs)  # a huge one is no limit
     if any(short > long for short, long in scales):
         raise ConfigError(f"{name} holds (short side, long side) pairs, not {value!r}. Swap them.")
     return scales

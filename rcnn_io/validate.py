@@ -57,6 +57,8 @@ def numbers(
 
 
 def is_list(values: object) -> bool:
+    if isinstance(values, (list, tuple, float, int)):  # the quick cases
+        return isinstance(values, (list, tuple))
     if isinstance(values, np.ndarray):
         return values.ndim > 0
     return isinstance(values, Sequence) and not isinstance(values, (str, bytes))
@@ -81,9 +83,10 @@ def interval(name: str, values: Any, most: float = math.inf) -> tuple[float, flo
     return low, high
 
 
-def size(name: str, values: Any) -> tuple[int, int]:
+def size(name: str, values: Any, most: float = limits.SIDE) -> tuple[int, int]:
+    """`most` is for the second."""
     first, second = numbers(name, values, 2, positive=True)
-    return whole(name, first, 1, limits.SIDE), whole(name, second, 1, limits.SIDE)
+    return whole(name, first, 1, limits.SIDE), whole(name, second, 1, most)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -132,6 +132,7 @@ def test_what_is_clipped_or_dropped_is_reported_once(tmp_path):
     [
         ({"bbox": [9, 9, -3, 4]}, "inverted"),
         ({"bbox": [9, 9, 3]}, "length 4.*bbox"),
+        ({"bbox": [9, 9, float("nan"), 3]}, "NaN.*bbox"),
         ({"image_id": 5}, "image_id 5"),
         ({"category_id": 5}, "category_id 5"),
     ],
@@ -148,7 +149,7 @@ def test_a_wrong_annotation_is_named_or_skipped(tmp_path, annotation, message):
     ("edit", "message"),
     [
         (lambda text: text[:-9], "not valid JSON"),
-        (lambda text: text.replace("[1, 2", "\n[NaN, 2"), "line 2.*NaN"),
+        (lambda text: text.replace("[1, 2", "\n[one, 2"), "line 2.*one"),
         (lambda text: "[]", "not a COCO detection file"),
         (lambda text: '{"info":' + "[" * 10**6, "nested"),
         (lambda text: text.replace('cat"}', 'cat"}, {"id": "1", "name": "b"}'), "two categories"),

@@ -90,7 +90,7 @@ def test_fcis_caches(coco, data, tmp_path):
         ([], "box 0 has no segmentation"),
         ([[1, 1, 9, 9]], "two points"),
         ([[1, 1, 9, 9, 1, 9, 5]], "x, y pairs"),
-        ([1, 1, 9, 9, 1, 9], "neither polygons nor"),
+        ([["a"] * 6], "neither polygons nor"),
         ([[1, 1, 9, 9, 1, float("nan")]], "not finite"),
         ([[1, 1, 9, 9, 1, 1e12]], "not finite, or longer"),
         ({"size": [5, 5], "counts": [25]}, "height and width"),

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from helpers import assert_same, epoch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rcnn_io import Config
 from rcnn_io._native import core
-from rcnn_io.sample.warp import IDENTITY
+from rcnn_io.sample.affine import IDENTITY
 from rcnn_io.targets.anchors import Anchors
 from rcnn_io.targets.labels import Labeller, LabelOptions
 
@@ -19,6 +20,11 @@ from rcnn_io.targets.labels import Labeller, LabelOptions
         {"padded": (8, 9)},
         {"channels": (0, 1, 3)},
         {"channels": (0, 1)},
+        {"window": (0, 0, 9, 8)},
+        {"window": (-1, 0, 8, 8)},
+        {"window": (3, 0, 3, 8)},
+        {"weight": 2},
+        {"shown": np.zeros((7, 8), np.uint8)},
         {"matrix": (np.nan, 0, 0, 0, 1, 0)},
         {"pixels": np.zeros((4, 4, 1), np.uint8)},
         {"pixels": np.zeros((0, 4, 3), np.uint8)},
@@ -27,15 +33,30 @@ from rcnn_io.targets.labels import Labeller, LabelOptions
     ],
 )
 def test_resample_checks_its_arguments(change):
+    def job(pixels, matrix, window, weight, shown, **rest):
+        return core.Resample(((pixels, matrix, window, weight, shown),), **rest)
+
     good = {
         "pixels": np.zeros((4, 4, 3), np.uint8),
         "out": np.zeros((3, 8, 8), np.float32),
         "matrix": IDENTITY,
     }
     good.update(size=(8, 8), padded=(8, 8), channels=(0, 1, 2), means=(0, 0, 0), stds=(1, 1, 1))
-    core.run([core.Resample(**good)])
+    good.update(window=(0, 0, 8, 8), weight=1, shown=None)
+    core.run([job(**good)])
     with pytest.raises((ValueError, IndexError)):
-        core.Resample(**{**good, **change})
+        job(**{**good, **change})
+
+
+def test_both_kinds_of_store_write_the_same_batch(shapes):
+    options = {"masks": "full", "feat_strides": (4, 8)}
+    chosen = core.use_streaming(True)
+    try:
+        streamed = epoch(shapes[:6], **options)
+        core.use_streaming(False)
+        assert_same(epoch(shapes[:6], **options), streamed)
+    finally:
+        core.use_streaming(chosen)
 
 
 @pytest.mark.parametrize("sizes", [[(4, 5)], [(0, 4)], [(4, 4), (2, 2)], [(2**20, 2**20)]])
@@ -55,7 +76,7 @@ def test_assign_checks_its_outputs(sizes):
 def test_any_rle_and_warp_stay_inside_the_plane(code, forward, back):
     planes = np.full((3, 6, 7), 9, np.float32)
     try:
-        core.run([core.DrawMask([code], (5, 5), forward, back, planes[1], (5, 6))])
+        core.run([core.DrawMask([code], (5, 5), forward, back, planes[1], (0, 0, 6, 5))])
     except ValueError:
         assert np.all(planes == 9)
     else:

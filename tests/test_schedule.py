@@ -115,14 +115,16 @@ def test_eight_groups_pad_at_most_six_percent(coco):
 
 
 def test_rare_classes_are_repeated(shapes):
+    """Ten of 200 images have the rare class, so each is drawn √(0.25 ÷ 0.05) = 2.236 times."""
     roidb = [
-        {**shapes[0], "boxes": [[0, 0, 9, 9]], "gt_classes": [1 + (row < 2)]} for row in range(40)
+        {**shapes[0], "boxes": [[0, 0, 9, 9]], "gt_classes": [2 if row < 10 else 1]}
+        for row in range(200)
     ]
-    epochs = rows_of(roidb, 1, 300, shuffle=True, repeat_threshold=0.25)
-    assert {len(batches) for batches in epochs} == {42}
-    counts = np.bincount(np.ravel(epochs)) / 300
-    np.testing.assert_allclose(counts, [np.sqrt(0.25 / 0.05)] * 2 + [1] * 38, atol=0.3)
-    assert counts[:2].min() >= 2 and counts[2:].max() == 1
+    epochs = rows_of(roidb, 1, 200, shuffle=True, repeat_threshold=0.25)
+    counts = np.array([np.bincount(np.ravel(batches)) for batches in epochs])
+    assert np.all(counts[:, 10:] == 1) and set(counts[:, :10].ravel()) == {2, 3}
+    assert np.all(counts[:, :10].sum(1) == 22), "22.36, rounded so that epochs keep one length"
+    np.testing.assert_allclose(counts[:, :10].mean(0), 2.2, atol=0.08)
 
 
 def test_resume_continues_bit_for_bit_in_a_new_process(shapes, shapes_file):
@@ -176,7 +178,7 @@ def test_a_state_refuses_other_data_and_options(shapes):
     with small_loader(shapes[::-1]) as other, pytest.raises(DataError, match="another data set"):
         other.load_state_dict(state)
     for options, message in (
-        ({"batch_size": 3}, "batch_size was 2 and is 3"),
+        ({"shuffle": True}, "shuffle was the default and is true"),
         ({"seed": 5}, "seed was 0 and is 5"),
         ({"augment": [Flip(0.2)]}, "augment was the default"),
         ({"anchor_scales": [3]}, "anchor scales"),

@@ -11,6 +11,8 @@ import rcnn_io
 from backbones import conv, resnet, tiny
 
 RATIOS = (0.5, 1, 2)
+CLASS_LAYERS = ("class_score", "box_delta", "mask_score")
+"""Those whose outputs are for each class."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Detector:
     anchor_scales: list[float]
     rois: int
     masks: str | None
+    fit_boxes: bool = False
 
     @property
     def strides(self) -> list[int]:
@@ -39,6 +42,7 @@ class Detector:
             pixel_means=(103.53, 116.28, 123.675),
             pixel_stds=(57.375, 57.12, 58.395),
             image_stride=32,
+            fit_boxes=self.fit_boxes,
         )
 
     @property
@@ -90,11 +94,17 @@ class Detector:
         return mx.sym.Group([mx.sym.MakeLoss(loss, name=name) for name, loss in losses.items()])
 
     def detecting(self, proposals: int = 300) -> Symbol:
-        """`rois` (N, R, 5), class probabilities (N, R, C) and box deltas (N, R, 4C)."""
+        """For R proposals: `scores` (N, R, C), 0 for padding, and `boxes` (N, R, C, 4)."""
         features = self.features()
         *_, rois = self._rpn(features, proposals)
         logits, steps = self._box_head(features, rois, proposals)
-        return mx.sym.Group([rois, mx.sym.softmax(logits), steps])
+        image, x1, y1, x2, y2 = rois.expand_dims(2).split(5, axis=3)
+        dx, dy, dw, dh = steps.reshape((0, 0, -1, 4)).split(4, axis=3)
+        stds = self.roi_config.bbox_std
+        left, right = _moved(x1, x2, dx * stds[0], dw * stds[2])
+        top, bottom = _moved(y1, y2, dy * stds[1], dh * stds[3])
+        scores = mx.sym.broadcast_mul(logits.softmax(), image.reshape((0, 0, 1)) >= 0, name="scores")
+        return mx.sym.Group([scores, mx.sym.concat(left, top, right, bottom, dim=3, name="boxes")])
 
     def segmenting(self) -> Symbol:
         """Mask probabilities (N·D, 28, 28) for the inputs `rois` (N, D, 5) and `classes` (N, D)."""
@@ -136,6 +146,14 @@ class Detector:
         x = mx.sym.depth_to_space(conv(x, "mask_score", 4 * len(self.classes), 1), 2)
         own = mx.sym.one_hot(classes.reshape((-1,)), len(self.classes)).reshape((0, 0, 1, 1))
         return mx.sym.broadcast_mul(x, own).sum(axis=1)
+
+
+def _moved(low: Symbol, high: Symbol, shift: Symbol, growth: Symbol) -> tuple[Symbol, Symbol]:
+    """`bbox_pred` along one axis."""
+    size = high - low + 1
+    centre = mx.sym.broadcast_add((low + high) / 2, mx.sym.broadcast_mul(shift, size))
+    half = (mx.sym.broadcast_mul(mx.sym.minimum(growth, 4).exp(), size) - 1) / 2
+    return centre - half, centre + half
 
 
 def _shared(levels: list[Symbol], name: str, channels: int, kernel: int) -> list[Symbol]:

@@ -1,4 +1,4 @@
-"""What train.py and evaluate.py share: their data and device flags, and the files of a run."""
+"""What the scripts share: their data and device flags, and the files of a run."""
 
 from __future__ import annotations
 
@@ -12,16 +12,23 @@ from typing import Any
 import mxnet as mx
 
 import rcnn_io
+from models import Detector
 
+Params = tuple[dict[str, Any], dict[str, Any]]
+"""Weights, and batch statistics."""
 # Images and seed of each split of the drawn data set.
 _SHAPES = {"train": (2000, 1), "val": (200, 2), "test": (200, 3)}
 
 
-def add_shared_flags(parser: argparse.ArgumentParser) -> None:
+def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", required=True, help="a COCO file, a VOC folder, a .pkl or .rec, or 'shapes'")
+    add("--data", required=True, help="a data set's file or folder, or 'shapes'")
     add("--images", help="the images' folder, if it is not in a usual place")
-    add("--image-set", help="a VOC list such as trainval; for shapes, train, val or test")
+    add("--image-set", help="a split, such as train or trainval")
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add(
         "--ctx", type=_context, nargs="+", help="such as gpu0 gpu1; default: all GPUs, or cpu0 cpu1"
     )
@@ -40,37 +47,53 @@ def contexts(args: argparse.Namespace) -> list[mx.Context]:
 
 
 def load_data(
-    args: argparse.Namespace, split: str, classes: list[str] | None = None
+    data: str, image_set: str | None, args: argparse.Namespace, classes: list[str] | None = None
 ) -> rcnn_io.Roidb:
-    if args.data == "shapes":
-        split = args.image_set or split
-        if split not in _SHAPES:
-            raise rcnn_io.ConfigError(f"shapes has the image sets {list(_SHAPES)}, not {split!r}")
-        return rcnn_io.load_coco(rcnn_io.make_shapes(args.run / f"shapes-{split}", *_SHAPES[split]))
-    named = None if Path(args.data).suffix in (".pkl", ".rec") else classes
-    return rcnn_io.load_dataset(
-        args.data, images=args.images, image_set=args.image_set, classes=named
-    )
+    if data == "shapes":
+        if image_set not in _SHAPES:
+            raise rcnn_io.ConfigError(f"shapes has the image sets {list(_SHAPES)}, not {image_set!r}")
+        made = rcnn_io.make_shapes(args.run / f"shapes-{image_set}", *_SHAPES[image_set])
+        return rcnn_io.load_coco(made, classes=classes)
+    if Path(data).suffix in (".pkl", ".rec"):  # their classes are already numbered
+        classes = None
+    return rcnn_io.load_dataset(data, images=args.images, image_set=image_set, classes=classes)
 
 
-def save_checkpoint(
-    run: Path, module: mx.mod.Module, state: dict[str, Any], optimizer: bool
-) -> None:
-    """checkpoint.json changes last, in one rename, so an interrupted save leaves the one before."""
+def write(path: Path, content: Any) -> None:
+    """As JSON, and in one rename, so that a failure leaves what was there."""
+    draft = path.with_suffix(".tmp")
+    draft.write_text(json.dumps(content))
+    draft.replace(path)
+
+
+def save_checkpoint(run: Path, module: Any, state: dict[str, Any], optimizer: bool) -> None:
+    """checkpoint.json changes last, so an interrupted save leaves the one before."""
     old = [path for path in run.glob("model-[0-9]*") if path.stem != f"model-{state['step']:04d}"]
-    module.save_checkpoint(str(run / "model"), state["step"], optimizer)
-    (run / "checkpoint.tmp").write_text(json.dumps(state, indent=1))
-    (run / "checkpoint.tmp").replace(run / "checkpoint.json")
+    module.save(str(run / "model"), state["step"], optimizer)
+    write(run / "checkpoint.json", state)
     for path in old:
         path.unlink()
+    _export(run, Detector(**state["detector"]), module.get_params())
 
 
-def load_checkpoint(run: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The saved state, weights and batch statistics."""
+def _export(run: Path, detector: Detector, params: Params) -> None:
+    """Graphs that `mx.model.load_checkpoint(prefix, 0)` opens without this package."""
+    graphs = {"inference": detector.detecting()}
+    if detector.masks:
+        graphs["inference-masks"] = detector.segmenting()
+    for name, symbol in graphs.items():
+        used = set(symbol.list_inputs())
+        own = [{key: value for key, value in part.items() if key in used} for part in params]
+        mx.model.save_checkpoint(str(run / "draft"), 0, symbol, *own, remove_amp_cast=False)
+        for suffix in ("symbol.json", "0000.params"):
+            (run / f"draft-{suffix}").replace(run / f"{name}-{suffix}")
+
+
+def load_checkpoint(run: Path) -> tuple[dict[str, Any], Params]:
     if not (run / "checkpoint.json").exists():
         raise rcnn_io.ConfigError(f"{run} holds no checkpoint. Give --run as it was for training.")
     state = json.loads((run / "checkpoint.json").read_text())
-    return state, *mx.model.load_params(str(run / "model"), state["step"])
+    return state, mx.model.load_params(str(run / "model"), state["step"])
 
 
 def run_main(main: Callable[[], None]) -> None:

@@ -66,6 +66,21 @@ class TraceMask(Job):
 
 def is_whole_rle(code: bytes, size: Size) -> bool: ...
 
+def move_boxes(
+    boxes: Array,
+    matrix: Matrix,
+    shown: tuple[float, ...],
+    canvas: tuple[float, ...],
+    least: float,
+    moved: Array,
+    stays: Array,
+) -> None:
+    """Cuts inclusive boxes to the edges `shown`, moves them, and cuts them to the `canvas`.
+
+    A box `stays` if `least` pixels of each side are left, or all of a shorter one. In NumPy, this
+    took a fifth of a cached mosaic's time.
+    """
+
 class Matcher:
     def __init__(
         self,

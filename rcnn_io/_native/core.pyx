@@ -100,6 +100,7 @@ cdef class Fill(Job):
 
 include "pixels.pxi"
 include "masks.pxi"
+include "boxes.pxi"
 include "anchors.pxi"
 include "lease.pxi"
 include "read.pxi"

@@ -141,10 +141,23 @@ VECTORISED static void trace_line(Masking *job, int y, int x0, int x1, const flo
     for (int x = x0; x < x1; x++) stamp[x] |= line[x] >= 0.5f;
 }
 
-VECTORISED static void stretch_line(const float *restrict mixed, const Tap *restrict taps, int x0, int x1,
-                                    float *restrict line) {
+static void stretch_line(const float *restrict mixed, const Tap *restrict taps, int x0, int x1,
+                         float *restrict line) {
     for (int x = x0; x < x1; x++)
         line[x] = mixed[taps[x].index] * taps[x].first + mixed[taps[x].index + 1] * taps[x].second;
+}
+
+/* `trace_line` for the bounds alone: it stops at the first pixel from each end. */
+static void bound_line(Masking *job, int y, int x0, int x1, const float *mixed, const Tap *taps) {
+    const uint8_t *shown = job->shown ? job->shown + (size_t)y * job->shown_columns : NULL;
+#define IS_CLEAR(x) ((shown && !shown[x]) \
+    || mixed[taps[x].index] * taps[x].first + mixed[taps[x].index + 1] * taps[x].second < 0.5f)
+    while (x0 < x1 && IS_CLEAR(x0)) x0++;
+    if (x0 == x1) return;
+    Rectangle *b = &job->bounds;
+    while (x1 > b->right && IS_CLEAR(x1 - 1)) x1--;
+#undef IS_CLEAR
+    *b = (Rectangle){LESSER(b->left, x0), LESSER(b->top, y), GREATER(b->right, x1), y + 1};
 }
 
 static void clear_rows(const Masking *job, size_t from, size_t to) {
@@ -167,6 +180,10 @@ static int warp_patch(Masking *job, const Patch *p) {
         if (m[1] == 0 && m[3] == 0) {
             Tap v = tap_at(m[4] * (y + 0.5) + m[5], job->height, p->top, p->bottom);
             blend_patch_rows(p->pixels + v.index * p->pitch, p->pitch, v, mixed);
+            if (!job->out && !job->stamp) {
+                bound_line(job, y, x0, x1, mixed, taps);
+                continue;
+            }
             stretch_line(mixed, taps, x0, x1, line);
         } else {
             turned_line(job, p, y, x0, x1, line);

@@ -84,6 +84,8 @@ cdef class TraceMask(MaskJob):
             self.place(stamp.shape[0], stamp.shape[1], window)
             self.held.append(stamp)
             self.job.stamp = &stamp[0, 0]
+        require(shown is None or (self.job.window.bottom <= self.job.shown_rows
+                                  and self.job.window.right <= self.job.shown_columns), "shown is too small")
 
     @property
     def bounds(self):

@@ -192,7 +192,9 @@ def read_dataset(path: str, options: ReadOptions, findings: Findings) -> Roidb:
         if reader.claims(survey):
             _refuse_others(reader.kind, reader.takes, options)
             return reader.read(path, options, findings)
-    if survey.is_folder and survey.files(".xml"):  # it says what is wrong with each
+    # VOC's reader says what is wrong with each XML file, and reads a list of images that have none.
+    has_list = options.image_set and survey.files(".txt")
+    if survey.is_folder and (survey.files(".xml") or has_list):
         return voc.read_voc(path, options, findings)
     raise DataError(_explain(survey))
 

@@ -18,6 +18,7 @@ from rcnn_io.tally import Tally
 from rcnn_io.types import Array, Shape, Size
 
 Arrays = dict[str, Array]
+_ITEM_BYTES = {"float32": 4, "int32": 4, "uint8": 1}
 
 
 class Tensor(NamedTuple):
@@ -33,7 +34,7 @@ class Tensor(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.rows) * np.dtype(self.dtype).itemsize
+        return math.prod(self.rows) * _ITEM_BYTES[self.dtype]
 
 
 class Layout(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -78,15 +79,9 @@ class SourceImages(Images):
             jobs.append(core.CopyPadded(source, row.arrays[name]))
         across, _, x, _, down, y = matrix
         warp = scene.plan.warp
-        for axis, (name, scale, shift) in enumerate(
-            [("sample_y", down, y), ("sample_x", across, x)]
-        ):
-            out, size = row.arrays[name], warp.size[axis]
-            positions = np.arange(0.5 - shift, size - shift) / scale - 0.5
-            positions = np.minimum(np.maximum(positions[:size], 0), source.shape[axis] - 1)
-            out[:size] = positions * (2 / (row.layout.source[axis] - 1)) - 1
-            out[size : warp.padded[axis]] = STRIDE_PADDING
-            out[warp.padded[axis] :] = BATCH_PADDING
+        rows, columns = zip(source.shape, row.layout.source, warp.size, warp.padded, row.layout.size)
+        row.arrays["sample_y"][:] = _positions(down, y, *rows)
+        row.arrays["sample_x"][:] = _positions(across, x, *columns)
         return jobs
 
     def unpad(self, arrays: Mapping[str, Array], plan: SamplePlan, earlier: Arrays) -> Arrays:
@@ -97,6 +92,18 @@ class SourceImages(Images):
             "sample_y": arrays["sample_y"][:height],
             "sample_x": arrays["sample_x"][:width],
         }
+
+
+@lru_cache(maxsize=512)
+def _positions(
+    scale: float, shift: float, source: int, room: int, size: int, padded: int, canvas: int
+) -> Array:
+    """Along one axis, for `source` pixels in a tensor with `room` for more."""
+    pixels = (np.arange(size) + 0.5 - shift) / scale - 0.5
+    positions = np.full(canvas, BATCH_PADDING, np.float32)
+    positions[:padded] = STRIDE_PADDING
+    positions[:size] = pixels.clip(0, source - 1) * (2 / (room - 1)) - 1
+    return positions
 
 
 class SameFrame(Field):

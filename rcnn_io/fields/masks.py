@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from rcnn_io._native import core
 from rcnn_io.activity import Activity
 from rcnn_io.checks import Fault
@@ -112,5 +114,5 @@ def each_outline(scene: Scene) -> Iterator[tuple[Layer, Outline]]:
 
 
 def _redrawn(outline: Outline, matrix: Matrix, size: Size) -> Outline:
-    moved = [affine.move_points(matrix, each.reshape(-1, 2)).ravel() for each in outline.polygons]
+    moved = [affine.move_points(matrix, np.reshape(each, (-1, 2))).ravel() for each in outline.polygons]
     return Outline(size, moved)

@@ -61,8 +61,9 @@ class Schedule:
         self.batches = self._steps_in(order.length(self._step))
         if not self.batches:
             raise ConfigError(
-                f"The roidb has too few records for one batch: batch_size={options.batch_size} × "
-                f"num_parts={options.num_parts}. Lower batch_size, or use last_batch='pad'."
+                f"An epoch has {order.length(1)} images, and so fewer than one batch: "
+                f"batch_size={options.batch_size} × num_parts={options.num_parts}. "
+                "Lower batch_size, or use last_batch='pad'."
             )
 
     def batches_in(self, epoch: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypedDict
@@ -10,7 +11,7 @@ import numpy as np
 
 from rcnn_io import limits, validate
 from rcnn_io.config import Config, ConfigLike
-from rcnn_io.errors import ConfigError
+from rcnn_io.errors import DataWarning
 from rcnn_io.fields.select import Request
 from rcnn_io.options import Options
 from rcnn_io.pipeline import faults
@@ -23,7 +24,8 @@ from rcnn_io.sample.objects import Wanted
 from rcnn_io.sample.plan import round_up
 from rcnn_io.types import Array, Records, Size
 
-_IMAGES_PLANNED = 8000
+_IMAGES_PLANNED = 4000
+_BEYOND_THE_LEAST = 0.05
 
 
 class Shapes(TypedDict):
@@ -48,7 +50,8 @@ def suggest_shapes(
 
     Args:
         roidb, cfg, batch_size, aspect_grouping, augment: As the loader will have them.
-        padding: The share of a batch's pixels that may be padding, as `stats()` counts it.
+        padding: The share of a batch's pixels that may be padding, as `stats()` counts it. Where
+            no canvases can keep to it, there is a warning.
         box_counts: How many counts of boxes to give. With `masks="full"`, more save memory.
         multiple: Of each canvas's sides.
 
@@ -110,10 +113,13 @@ def _canvases(needed: Counter[Size], around_all: Size, pixels: float, padding: f
     candidates = np.stack(np.meshgrid(heights, widths), -1).reshape(-1, 2)
     least = 1 - pixels / (sizes.prod(1) @ counts)
     if least > padding:
-        raise ConfigError(
-            f"These batches have {least:.0%} of padding even on canvases of their own, over "
-            f"padding={padding:g}. Raise it, or aspect_grouping to 8 or 16."
+        warnings.warn(
+            f"These batches have {least:.0%} of padding even on canvases of their own, so they "
+            f"cannot keep to padding={padding:g}. Raise it, or aspect_grouping to 8 or 16.",
+            DataWarning,
+            stacklevel=3,
         )
+        padding = least + _BEYOND_THE_LEAST
     chosen = [around_all]
     areas = _areas(np.array(chosen), sizes).min(0)
     by_candidate = _areas(candidates, sizes)

@@ -28,7 +28,7 @@ class Outline:
     """One object on its stored, unmirrored image: polygons, or compressed RLEs."""
 
     def __init__(
-        self, size: Size, polygons: Sequence[Array] = (), codes: list[bytes] | None = None
+        self, size: Size, polygons: Sequence[Any] = (), codes: list[bytes] | None = None
     ) -> None:
         self.size = size
         self.polygons = polygons
@@ -108,6 +108,8 @@ class MaskParser:
         self._read = read
         self._pngs: dict[Hashable, Array] = {}
         self._length = 0.0
+        self._measured = 0.0
+        self._unmeasured: list[Any] = []
 
     def parse(self, entry: Any) -> Outline:
         try:
@@ -138,26 +140,26 @@ class MaskParser:
             return Outline.of_counts(counts, self._size)
         raise DataError("its RLE counts are damaged or do not add up to its size. Encode it again.")
 
-    def _polygons(self, entry: Any) -> list[Array]:
+    def _polygons(self, entry: Any) -> list[Any]:
         if not validate.is_list(entry[0]):  # one polygon, without its outer list
             entry = [entry]
-        polygons = []
-        for given in entry:
-            polygon = np.asarray(given, np.float64)
-            if polygon.size <= 4:  # pycocotools would take four numbers for a box
-                continue
-            if polygon.ndim != 1 or len(polygon) % 2:
-                raise DataError("a polygon is not a flat list of x, y pairs. Correct it.")
-            self._length += (
-                np.abs(polygon[2:] - polygon[:-2]).sum() + abs(polygon[0]) + abs(polygon[1])
-            )
-            polygons.append(polygon)
+        # pycocotools would take four numbers for a box.
+        polygons = [polygon for polygon in entry if len(polygon) > 4]
         if not polygons:
             raise DataError(f"its polygon has two points or fewer, so it has no area. {_GIVE_ONE}")
+        for polygon in polygons:
+            if len(polygon) % 2 or validate.is_list(polygon[0]):
+                raise DataError("a polygon is not a flat list of x, y pairs. Correct it.")
+            self._unmeasured.append(polygon)
+            self._length += 2 * float(sum(map(abs, polygon)))  # a bound, and quicker to take
+        if not self._length < limits.POLYGON_OUTLINE:
+            self._measured += sum(map(_length_of, self._unmeasured))
+            self._unmeasured.clear()
+            self._length = self._measured
         if not self._length < limits.POLYGON_OUTLINE:
             raise DataError(
-                f"a polygon is not finite, or the image's polygons are longer than "
-                f"{limits.POLYGON_OUTLINE:,} pixels. Correct their points."
+                f"a polygon is not finite, or longer than {limits.POLYGON_OUTLINE:,} pixels with "
+                "the image's others. Correct its points."
             )
         return polygons
 
@@ -248,6 +250,11 @@ def _by_box(entries: Any, classes: list[int], key: str) -> dict[int, Any]:
     if len(entries) == len(objects):
         return dict(zip(objects, entries))
     raise DataError(f"{key} holds {len(entries)} masks for {len(objects)} boxes. Give one per box.")
+
+
+def _length_of(polygon: Any) -> float:
+    points = np.asarray(polygon, np.float64)
+    return float(np.abs(points[:2]).sum() + np.abs(points[2:] - points[:-2]).sum())
 
 
 def _voc_colour(number: int) -> list[int]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from rcnn_io import boxes as box_ops
+from rcnn_io._native import core
 from rcnn_io.dialect import LINEAGE, Dialect, Resize
 from rcnn_io.sample import affine
 from rcnn_io.sample.plan import Placement, Plan, round_up, scale_for, scaled
 from rcnn_io.types import Array, Matrix, Size, Window
 
 _SLIVER = 2  # pixels of the batch
+_EVERYWHERE = (-np.inf, -np.inf, np.inf, np.inf)
 _TO_EDGES = np.array([0.0, 0, 1, 1])
 
 
@@ -76,21 +78,18 @@ class Warp:
 
     def move(self, tile: Placement, boxes: Array) -> tuple[Array, Array]:
         """From the stored image to the canvas: the boxes that stay on it, and their rows."""
-        edges = boxes + _TO_EDGES
-        whole = affine.move_edges(tile.matrix, edges)
-        left = whole
+        shown = _EVERYWHERE
+        least = 1.0
         if tile.windows:
             # Cut before the turn as well, or a turned box would keep the size of what is hidden.
             back = affine.invert(tile.matrix)
-            edges = _cut(edges, [affine.compose(back, window) for window in tile.windows])
-            left = affine.move_edges(tile.matrix, edges)
-        left = _cut(left, [affine.covering(self.plan.size), *tile.windows])
-        least = _SLIVER / self._resize[0] if tile.windows else 1
-        needed = np.minimum(whole[:, 2:] - whole[:, :2], least) - 1e-6
-        stays = (left[:, 2:] - left[:, :2] >= needed) & (edges[:, 2:] > edges[:, :2])
-        kept = np.flatnonzero(stays.all(1))
-        low, high = left[kept, :2], left[kept, 2:]
-        return np.concatenate([low, np.maximum(high - 1, low)], 1), kept
+            shown = _common([affine.compose(back, window) for window in tile.windows])
+            least = _SLIVER / self._resize[0]
+        canvas = _common([affine.covering(self.plan.size), *tile.windows])
+        moved, stays = np.empty(boxes.shape), np.empty(len(boxes), np.uint8)
+        core.move_boxes(np.ascontiguousarray(boxes), tile.matrix, shown, canvas, least, moved, stays)
+        (kept,) = stays.nonzero()
+        return moved[kept], kept
 
     def resize(self, boxes: Array, rounded: bool) -> Array:
         """From the canvas to the batch. They stay inclusive, whatever the dialect gives out."""
@@ -116,7 +115,6 @@ def _last_scale(plan: Plan, dialect: Dialect) -> float:
     return scale_for(plan.size, plan.sides)
 
 
-def _cut(edges: Array, windows: list[Matrix]) -> Array:
+def _common(windows: list[Matrix]) -> tuple[float, float, float, float]:
     lefts, tops, rights, bottoms = zip(*map(affine.extent, windows))
-    raised = np.maximum(edges, (max(lefts), max(tops), -np.inf, -np.inf))
-    return np.asarray(np.minimum(raised, (np.inf, np.inf, min(rights), min(bottoms))))
+    return max(lefts), max(tops), min(rights), min(bottoms)
