@@ -4,25 +4,34 @@ BIN := $(VENV)/bin
 # The folder that holds data/coco and data/bccd. docs/development.md describes it.
 DATA = $(or $(RCNN_IO_TEST_DATA),$(error set RCNN_IO_TEST_DATA to the folder that holds data/))/data
 SOURCES := pyproject.toml setup.py $(wildcard $(addprefix rcnn_io/_native/*.,pyx pxi h))
+# Without its dependencies, which name a second build of OpenCV. The extra `oracle` has the rest.
+GLUONCV := --no-deps gluoncv==0.10.5.post0
 
-.PHONY: demo test lint test-numpy2 test-install test-cu112 bench bench-scale bench-peers accuracy
+.PHONY: demo test lint test-numpy2 test-install test-cu112 test-torchvision
+.PHONY: bench bench-all bench-scale bench-step bench-peers accuracy
 
-# One pip command, so that the resolver keeps the NumPy that MXNet needs.
+# MXNet is in every pip command, so that the resolver keeps the NumPy that it needs.
 $(VENV)/installed: $(SOURCES)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[cpu,test,lint]'
+	$(BIN)/pip install --quiet --editable '.[cpu]'
+	touch $@
+
+$(VENV)/checkers: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable '.[cpu,test,oracle,lint]'
+	$(BIN)/pip install --quiet $(GLUONCV)
 	touch $@
 
 demo: $(VENV)/installed
 	$(BIN)/rcnn-io demo
 
-test: $(VENV)/installed
-	$(BIN)/pytest
+test: $(VENV)/checkers
+	$(BIN)/pytest --numprocesses 2
 
-lint: $(VENV)/installed
+lint: $(VENV)/checkers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Everything but MXNet, on NumPy 2, from an installed wheel. Try PYTHON=python3.13.
 test-numpy2:
@@ -36,28 +45,39 @@ test-install: $(VENV)/installed
 test-cu112:
 	bash tools/test_cu112.sh $(PYTHON)
 
+PEERS ?= .venv-peers
+$(PEERS)/installed: $(SOURCES)
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --editable '.[test]' torchvision nvidia-dali-cuda120==2.4.0 \
+		matplotlib polars pyyaml requests scipy
+	$(PEERS)/bin/pip install --quiet --no-deps ultralytics
+	touch $@
+
+test-torchvision: $(PEERS)/installed
+	$(PEERS)/bin/pytest tests/test_torchvision.py
+
 bench: $(VENV)/installed
 	$(BIN)/rcnn-io bench --coco $(DATA)/coco/instances.json
+
+bench-all: $(VENV)/installed
+	$(BIN)/rcnn-io bench --coco $(DATA)/coco/instances.json --only all --rounds 5
 
 bench-scale: $(VENV)/installed
 	$(BIN)/python tools/bench_scale.py --coco $(DATA)/coco/instances.json
 
-.venv-peers/installed: $(SOURCES)
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --editable '.[cpu]' nvidia-dali-cuda120==2.4.0 \
-		portalocker requests scipy tqdm yacs pandas==1.5.3 autocfg
-	# Without its dependencies, which name a second build of OpenCV.
-	.venv-peers/bin/pip install --quiet --no-deps gluoncv==0.10.5.post0
-	touch $@
+bench-step: $(VENV)/installed
+	$(BIN)/python tools/bench_step.py --coco $(DATA)/coco/instances.json
 
-bench-peers: .venv-peers/installed
-	.venv-peers/bin/python tools/bench_peers.py --coco $(DATA)/coco/instances.json
+bench-peers: $(VENV)/checkers $(PEERS)/installed
+	$(BIN)/python tools/bench_peers.py --coco $(DATA)/coco/instances.json gluoncv
+	$(PEERS)/bin/python tools/bench_peers.py --coco $(DATA)/coco/instances.json images mosaic
 
 TRAIN = $(BIN)/python tools/train.py --ctx cpu0 cpu1
 EVALUATE = $(BIN)/python tools/evaluate.py --ctx cpu0 cpu1
+FEW = --model mask --data shapes --limit 16 --epochs 300
 
 accuracy: $(VENV)/installed
-	$(BIN)/pip install --quiet huggingface_hub safetensors
+	$(BIN)/pip install --quiet --editable '.[cpu,pretrained]'
 	rm -rf runs/accuracy
 	$(TRAIN) --model faster --data shapes --epochs 4 --run runs/accuracy/faster
 	$(EVALUATE) --data shapes --run runs/accuracy/faster
@@ -65,6 +85,10 @@ accuracy: $(VENV)/installed
 	$(EVALUATE) --data shapes --run runs/accuracy/mask-box
 	$(TRAIN) --model mask --masks full --data shapes --epochs 3 --run runs/accuracy/mask-full
 	$(EVALUATE) --data shapes --run runs/accuracy/mask-full
+	$(TRAIN) $(FEW) --run runs/accuracy/few-plain
+	$(EVALUATE) --data shapes --run runs/accuracy/few-plain
+	$(TRAIN) $(FEW) --augment mosaic copy-paste --augment-until 270 --run runs/accuracy/few-mixed
+	$(EVALUATE) --data shapes --run runs/accuracy/few-mixed
 	$(TRAIN) --model fpn --backbone resnet18 --width 64 --scale 384 512 --flip-vertical \
 		--data $(DATA)/bccd --image-set trainval --epochs 6 --run runs/accuracy/bccd
 	$(EVALUATE) --data $(DATA)/bccd --image-set test --run runs/accuracy/bccd

@@ -42,12 +42,16 @@ def detect(
 ) -> list[Results]:
     """Each record's COCO results."""
     by_image = []
-    for row, pieces in groupby(_run(roidb, detector, params, contexts, tile), lambda each: each.row):
+    for row, pieces in groupby(
+        _run(roidb, detector, params, contexts, tile), lambda each: each.row
+    ):
         if tile:
             by_image.append(_merged(roidb, row, list(pieces)))
         else:
             ((_, scale, _, classes, scores, boxes, masks),) = pieces
-            by_image.append(rcnn_io.to_coco_results(roidb, row, boxes, scores, classes, scale, masks))
+            by_image.append(
+                rcnn_io.to_coco_results(roidb, row, boxes, scores, classes, scale, masks)
+            )
     return by_image
 
 
@@ -92,7 +96,9 @@ def _run(
             masks: Any = [None] * images
             if masker:
                 rois = np.dstack([np.zeros((images, MOST)), found[..., 2:]])  # one image a device
-                masker.forward(mx.io.DataBatch([batch.data[0], *map(mx.nd.array, (rois, found[..., 0]))]))
+                masker.forward(
+                    mx.io.DataBatch([batch.data[0], *map(mx.nd.array, (rois, found[..., 0]))])
+                )
                 masks = np.split(masker.get_outputs()[0].asnumpy(), images)
             for n, rows in enumerate(found[: images - batch.pad]):
                 window = batch.windows[n] if tile else None
@@ -116,12 +122,18 @@ def _merged(roidb: rcnn_io.Roidb, row: int, pieces: list[Found]) -> Results:
     merged = rcnn_io.merge_windows(
         windows, boxes, [piece.scores for piece in pieces], [piece.classes for piece in pieces]
     )
-    results = rcnn_io.to_coco_results(roidb, row, merged["boxes"], merged["scores"], merged["classes"], 1)
-    for piece, window, places in zip(pieces, windows, merged["merged_into"].reshape(len(pieces), -1)):
+    results = rcnn_io.to_coco_results(
+        roidb, row, merged["boxes"], merged["scores"], merged["classes"], 1
+    )
+    for piece, window, places in zip(
+        pieces, windows, merged["merged_into"].reshape(len(pieces), -1)
+    ):
         if piece.masks is None:
             continue
         placed = piece.boxes + np.tile(window[:2], 2)
-        own = rcnn_io.to_coco_results(roidb, row, placed, piece.scores, piece.classes, 1, piece.masks)
+        own = rcnn_io.to_coco_results(
+            roidb, row, placed, piece.scores, piece.classes, 1, piece.masks
+        )
         for place, part in zip(places[places >= 0], own):
             whole = results[place].get("segmentation", part["segmentation"])
             union = coco_mask.merge([whole, part["segmentation"]])

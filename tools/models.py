@@ -103,7 +103,9 @@ class Detector:
         stds = self.roi_config.bbox_std
         left, right = _moved(x1, x2, dx * stds[0], dw * stds[2])
         top, bottom = _moved(y1, y2, dy * stds[1], dh * stds[3])
-        scores = mx.sym.broadcast_mul(logits.softmax(), image.reshape((0, 0, 1)) >= 0, name="scores")
+        scores = mx.sym.broadcast_mul(
+            logits.softmax(), image.reshape((0, 0, 1)) >= 0, name="scores"
+        )
         return mx.sym.Group([scores, mx.sym.concat(left, top, right, bottom, dim=3, name="boxes")])
 
     def segmenting(self) -> Symbol:

@@ -40,12 +40,22 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     results = [result for own in by_image for result in own]
     images = [
-        {"id": each["image_id"], "file_name": each["image"], "height": each["height"], "width": each["width"]}
+        {
+            "id": each["image_id"],
+            "file_name": each["image"],
+            "height": each["height"],
+            "width": each["width"],
+        }
         for each in roidb
     ]
-    categories = [{"id": n, "name": name} for n, name in zip(ids, detector.classes) if n is not None]
+    categories = [
+        {"id": n, "name": name} for n, name in zip(ids, detector.classes) if n is not None
+    ]
     runs.write(args.out / "results.json", results)
-    runs.write(args.out / "images.json", {"info": {}, "images": images, "categories": categories, "annotations": []})
+    runs.write(
+        args.out / "images.json",
+        {"info": {}, "images": images, "categories": categories, "annotations": []},
+    )
     for row, own in enumerate(by_image[: args.pictures]):
         path = args.out / "pictures" / f"{images[row]['id']}.png"
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -51,7 +51,9 @@ def load_data(
 ) -> rcnn_io.Roidb:
     if data == "shapes":
         if image_set not in _SHAPES:
-            raise rcnn_io.ConfigError(f"shapes has the image sets {list(_SHAPES)}, not {image_set!r}")
+            raise rcnn_io.ConfigError(
+                f"shapes has the image sets {list(_SHAPES)}, not {image_set!r}"
+            )
         made = rcnn_io.make_shapes(args.run / f"shapes-{image_set}", *_SHAPES[image_set])
         return rcnn_io.load_coco(made, classes=classes)
     if Path(data).suffix in (".pkl", ".rec"):  # their classes are already numbered

@@ -43,7 +43,13 @@ def parse() -> argparse.Namespace:
     add("--weights", type=Path, help="timm's .safetensors for a ResNet; default: from the hub")
     add("--init", type=Path, help="a run to fine-tune; its classes may be others")
     add("--masks", choices=("full", "box"), default="box", help="the mask form, for --model mask")
-    add("--scale", type=int, nargs=2, metavar=("SHORT", "LONG"), help="default: 600 1000; shapes 128 192")
+    add(
+        "--scale",
+        type=int,
+        nargs=2,
+        metavar=("SHORT", "LONG"),
+        help="default: 600 1000; shapes 128 192",
+    )
     add("--width", type=int, help="channels of the pyramid and heads; default: 256; tiny 32")
     add("--anchor-scales", type=float, nargs="+", help="see `rcnn-io anchors`")
     add("--rois", type=int, help="sampled for each image; default: 128; tiny 32")
@@ -100,7 +106,9 @@ class Progress:
         stopping = is_last or self.stopped_by  # read once, as a signal may come at any time
         if step % self.args.save_every == 0 or stopping:
             place = self.loader.state_dict(after=param.locals["data_batch"])
-            runs.save_checkpoint(self.args.run, self.module, {**self.state, "loader": place}, is_local(self.args))
+            runs.save_checkpoint(
+                self.args.run, self.module, {**self.state, "loader": place}, is_local(self.args)
+            )
         if stopping:
             raise Finished
 
@@ -156,7 +164,9 @@ def prepare(args: argparse.Namespace, kv: Any) -> Progress:
     step, steps = saved.get("step", 0), args.max_steps or args.epochs * len(loader)
     rate = args.lr or (3e-3 if detector.backbone == "tiny" else 3e-4)
     schedule = mx.lr_scheduler.CosineScheduler(steps, rate, warmup_steps=min(100, steps // 10))
-    module.init_optimizer(kv, "adam", {"learning_rate": rate, "lr_scheduler": schedule, "begin_num_update": step})
+    module.init_optimizer(
+        kv, "adam", {"learning_rate": rate, "lr_scheduler": schedule, "begin_num_update": step}
+    )
     if args.resume and is_local(args):
         module.load_optimizer_states(str(args.run / f"model-{step:04d}.states"))
     state = {
@@ -188,13 +198,17 @@ def main() -> None:
     signal.signal(signal.SIGTERM, progress.stop)
     module, loader = progress.module, progress.loader
     log.info(f"Training for {progress.steps} steps, {len(loader)} an epoch")
-    metrics = [mx.metric.Loss(name.removesuffix("_output"), [name], []) for name in module.output_names]
+    metrics = [
+        mx.metric.Loss(name.removesuffix("_output"), [name], []) for name in module.output_names
+    ]
     with loader, suppress(Finished):
         if progress.state["step"] < progress.steps:
             # Each epoch has a step at least, so `Finished` comes first.
             module.fit(loader, None, metrics, batch_end_callback=progress, num_epoch=progress.steps)
     seconds = time.perf_counter() - progress.start
-    log.info(f"{progress.state['step']} steps done in {seconds:.0f} s; the checkpoint is in {args.run}")
+    log.info(
+        f"{progress.state['step']} steps done in {seconds:.0f} s; the checkpoint is in {args.run}"
+    )
     if progress.stopped_by:
         raise SystemExit(128 + progress.stopped_by)
 

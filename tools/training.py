@@ -26,7 +26,9 @@ class Buckets(mx.mod.BucketingModule):  # type: ignore[misc]
     """Binds and tunes each shape once. It saves as a `Module` does, with the optimizer's state."""
 
     def save(self, prefix: str, step: int, optimizer: bool) -> None:
-        mx.model.save_checkpoint(prefix, step, self.symbol, *self.get_params(), remove_amp_cast=False)
+        mx.model.save_checkpoint(
+            prefix, step, self.symbol, *self.get_params(), remove_amp_cast=False
+        )
         if optimizer:
             self._curr_module.save_optimizer_states(f"{prefix}-{step:04d}.states")
 
@@ -39,11 +41,23 @@ def describe_detector(args: argparse.Namespace, roidb: rcnn_io.Roidb) -> Detecto
     classes = list(map(str, roidb.classes or range(1 + top)))
     if args.init:
         earlier = Detector(**runs.load_checkpoint(args.init)[0]["detector"])
-        fixed = {"model": args.model, "backbone": args.backbone, "width": args.width, "anchor_scales": args.anchor_scales}
+        fixed = {
+            "model": args.model,
+            "backbone": args.backbone,
+            "width": args.width,
+            "anchor_scales": args.anchor_scales,
+        }
         for name, value in fixed.items():
             if value not in (None, getattr(earlier, name)):
-                raise rcnn_io.ConfigError(f"{args.init} has the {name} {getattr(earlier, name)}. Leave that flag out.")
-        detector = replace(earlier, classes=classes, scale=args.scale or earlier.scale, rois=args.rois or earlier.rois)
+                raise rcnn_io.ConfigError(
+                    f"{args.init} has the {name} {getattr(earlier, name)}. Leave that flag out."
+                )
+        detector = replace(
+            earlier,
+            classes=classes,
+            scale=args.scale or earlier.scale,
+            rois=args.rois or earlier.rois,
+        )
     else:
         detector = _new_detector(args, classes)
     return replace(detector, fit_boxes=bool(detector.masks and (args.augment or args.tile)))
@@ -84,7 +98,9 @@ def augmentations(args: argparse.Namespace) -> list[Any]:
     return steps
 
 
-def choose_shapes(args: argparse.Namespace, roidb: rcnn_io.Roidb, detector: Detector) -> dict[str, Any]:
+def choose_shapes(
+    args: argparse.Namespace, roidb: rcnn_io.Roidb, detector: Detector
+) -> dict[str, Any]:
     """The loader's options that decide its shapes. A run keeps them, for its resume."""
     shapes = rcnn_io.suggest_shapes(
         roidb,
@@ -104,7 +120,11 @@ def first_shapes(detector: Detector) -> dict[str, Any]:
 
 
 def make_loader(
-    args: argparse.Namespace, roidb: rcnn_io.Roidb, detector: Detector, shapes: dict[str, Any], kv: Any
+    args: argparse.Namespace,
+    roidb: rcnn_io.Roidb,
+    detector: Detector,
+    shapes: dict[str, Any],
+    kv: Any,
 ) -> Any:
     options: dict[str, Any] = {
         "batch_size": batch_size(args, detector),
@@ -134,7 +154,9 @@ def make_module(detector: Detector, loader: Any, work_load: list[float] | None) 
         loader.default_bucket_key,
         context=loader.ctx,
         work_load_list=work_load,
-        fixed_param_names=[name for name in symbol.list_arguments() if name.startswith(backbones.FROZEN)],
+        fixed_param_names=[
+            name for name in symbol.list_arguments() if name.startswith(backbones.FROZEN)
+        ],
     )
     module.bind(*loader.infer_shape())  # the largest shapes, whose memory all buckets share
     small, usual = mx.init.Normal(0.001), mx.init.Xavier(factor_type="in", magnitude=2)
@@ -148,10 +170,14 @@ def load_start(args: argparse.Namespace, detector: Detector, module: Buckets) ->
         state, (weights, statistics) = runs.load_checkpoint(args.init)
         given = {**weights, **statistics}
         if state["detector"]["classes"] != detector.classes:
-            given = {name: value for name, value in given.items() if not name.startswith(CLASS_LAYERS)}
+            given = {
+                name: value for name, value in given.items() if not name.startswith(CLASS_LAYERS)
+            }
     elif detector.backbone != "tiny":
         given = backbones.imagenet_weights(detector.backbone, args.weights)
     else:
         return
-    weights, statistics = ({k: given.get(k, v) for k, v in part.items()} for part in module.get_params())
+    weights, statistics = (
+        {k: given.get(k, v) for k, v in part.items()} for part in module.get_params()
+    )
     module.set_params(weights, statistics)

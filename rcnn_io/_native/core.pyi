@@ -65,7 +65,6 @@ class TraceMask(Job):
     def bounds(self) -> Window | None: ...
 
 def is_whole_rle(code: bytes, size: Size) -> bool: ...
-
 def move_boxes(
     boxes: Array,
     matrix: Matrix,

@@ -105,7 +105,9 @@ def _parse(text: msgspec.Raw, index: int, findings: Findings) -> _Annotation:
         if not annotation.bbox:
             annotation.bbox = _box_of(msgspec.json.decode(annotation.segmentation))
         if len(annotation.bbox) != 4:
-            raise ValueError(f"Expected an array of length 4 as its bbox, not {len(annotation.bbox)}")
+            raise ValueError(
+                f"Expected an array of length 4 as its bbox, not {len(annotation.bbox)}"
+            )
         if annotation.keypoints and len(annotation.keypoints) % 3:
             raise ValueError("Its keypoints are not x, y, visibility for each")
     except (msgspec.ValidationError, ValueError, TypeError, LookupError, OverflowError) as error:

@@ -7,8 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
 from rcnn_io.activity import Activity
 from rcnn_io.checks import Fault
 from rcnn_io.roidb import Columns

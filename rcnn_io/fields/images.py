@@ -79,7 +79,9 @@ class SourceImages(Images):
             jobs.append(core.CopyPadded(source, row.arrays[name]))
         across, _, x, _, down, y = matrix
         warp = scene.plan.warp
-        rows, columns = zip(source.shape, row.layout.source, warp.size, warp.padded, row.layout.size)
+        rows, columns = zip(
+            source.shape, row.layout.source, warp.size, warp.padded, row.layout.size
+        )
         row.arrays["sample_y"][:] = _positions(down, y, *rows)
         row.arrays["sample_x"][:] = _positions(across, x, *columns)
         return jobs

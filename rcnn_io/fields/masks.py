@@ -114,5 +114,7 @@ def each_outline(scene: Scene) -> Iterator[tuple[Layer, Outline]]:
 
 
 def _redrawn(outline: Outline, matrix: Matrix, size: Size) -> Outline:
-    moved = [affine.move_points(matrix, np.reshape(each, (-1, 2))).ravel() for each in outline.polygons]
+    moved = [
+        affine.move_points(matrix, np.reshape(each, (-1, 2))).ravel() for each in outline.polygons
+    ]
     return Outline(size, moved)

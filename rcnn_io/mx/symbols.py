@@ -76,7 +76,8 @@ def pyramid_roi_align(
         wide = mx.sym.amp_cast(feature, "float32")
         aligned = mx.sym.contrib.ROIAlign(wide, own, (size, size), 1 / stride, aligned=True)
         pooled.append(mx.sym.where(here.reshape((-1,)), aligned, mx.sym.zeros_like(aligned)))
-    of_their_type = mx.sym.BlockGrad(features[-1].slice((0, 0, 0, 0), (1, 1, 1, 1)))
+    # Not `slice`, which ends the process on a convolution's output under MKL-DNN.
+    of_their_type = mx.sym.BlockGrad(features[-1].slice_axis(axis=1, begin=0, end=1))
     narrowed, _ = mx.sym.amp_multicast(
         mx.sym.add_n(*pooled), of_their_type, num_outputs=2, cast_narrow=True
     )

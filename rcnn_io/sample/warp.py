@@ -87,7 +87,9 @@ class Warp:
             least = _SLIVER / self._resize[0]
         canvas = _common([affine.covering(self.plan.size), *tile.windows])
         moved, stays = np.empty(boxes.shape), np.empty(len(boxes), np.uint8)
-        core.move_boxes(np.ascontiguousarray(boxes), tile.matrix, shown, canvas, least, moved, stays)
+        core.move_boxes(
+            np.ascontiguousarray(boxes), tile.matrix, shown, canvas, least, moved, stays
+        )
         (kept,) = stays.nonzero()
         return moved[kept], kept
 
