@@ -1,7 +1,10 @@
 import os
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
+from helpers import outline, record_of
 from hypothesis import HealthCheck, settings
 
 import rcnn_io
@@ -44,24 +47,34 @@ def shapes(shapes_file):
 
 
 @pytest.fixture(scope="session")
-def clip(data):
-    """Thirty frames of ImageNet VID, each with the first frame's boxes."""
-    import json
+def varied(tmp_path_factory):
+    """78 drawn images of COCO's usual sizes, with polygons, portraits, crowds and two empty ones."""
+    folder, rng = tmp_path_factory.mktemp("varied"), np.random.default_rng(0)
+    sizes = [(480, 640), (427, 640), (640, 480), (375, 500), (426, 640), (612, 612), (360, 640)]
+    records = []
+    for row in range(78):
+        height, width = sizes[row % 7]
+        pixels = cv2.resize(rng.integers(0, 256, (6, 8, 3), np.uint8), (width, height))
+        count = 0 if row in (20, 50) else rng.integers(1, 12)
+        sides = rng.integers(24, 300, (count, 2))
+        low = rng.integers(0, (width, height) - sides)
+        boxes = np.hstack([low, low + sides - 1])
+        keys = {"gt_classes": rng.integers(1, 81, count), "segmentation": list(map(outline, boxes))}
+        if row % 9 == 4:
+            keys["ignore_boxes"] = [[20, 30, 300, 330]]
+        records.append(record_of(folder, pixels, boxes, f"{row}.jpg", **keys))
+    return rcnn_io.Roidb(records, ["__background__", *map(str, range(80))])
 
-    first = json.loads((data / "vid/frame000000_boxes.json").read_text())
-    pattern = str(data / "vid/ILSVRC2015/Data/VID" / first["image"]).replace("000000.", "%06d.")
-    boxes = first["boxes_xyxy"]
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """Thirty drawn frames, each with the same boxes."""
+    folder, rng = tmp_path_factory.mktemp("clip"), np.random.default_rng(0)
+    boxes = [[100, 200, 699, 599], [800, 50, 1099, 349]]
+    keys = {"pattern": str(folder / "%06d.JPEG"), "frame_seg_len": 30, "height": 720.0}
+    keys["segmentation"] = list(map(outline, boxes))
+    frames = [cv2.resize(rng.integers(0, 256, (6, 8, 3), np.uint8), (1280, 720)) for _ in range(30)]
     return [
-        {
-            "image": pattern % frame,
-            "pattern": pattern,
-            "frame_seg_id": frame,
-            "frame_seg_len": 30,
-            "height": 720.0,
-            "width": 1280.0,
-            "boxes": boxes,
-            "gt_classes": [1] * len(boxes),
-            "segmentation": [[[a, b, c + 1, b, c + 1, d + 1, a, d + 1]] for a, b, c, d in boxes],
-        }
-        for frame in range(30)
+        record_of(folder, pixels, boxes, f"{n:06d}.JPEG", frame_seg_id=n, **keys)
+        for n, pixels in enumerate(frames)
     ]

@@ -59,6 +59,32 @@ def record_of(folder, pixels, boxes=(), name="image.png", **keys):
     return {**base, "gt_classes": [1] * len(boxes), **keys}
 
 
+def outline(box):
+    left, top, right, bottom = np.add(box, (0, 0, 1, 1)).tolist()
+    return [[left, top, right, top, right, bottom, left, bottom]]
+
+
+class Source:
+    """An image that calls `before` on each read."""
+
+    def __init__(self, record, before):
+        self.name, self.before = record["image"], before
+
+    def read_bytes(self):
+        self.before()
+        return Path(self.name).read_bytes()
+
+
+def changed(roidb, row, **keys):
+    return [{**record, **keys} if n == row else record for n, record in enumerate(roidb)]
+
+
+def pyramid(strides, cfg=None):
+    from rcnn_io.mx.demo import pooled_features
+
+    return pooled_features(strides, cfg)
+
+
 def worker_threads():
     return {thread for thread in threading.enumerate() if thread.name.startswith("rcnn_io")}
 

@@ -68,8 +68,8 @@ def test_image_frames_boxes_and_masks_share_one_warp(blocks, steps, seed):
                 assert GEOMETRY[-1] in steps or spare.max() < slack
 
 
-def test_a_flip_equals_a_flipped_record_crowds_included(coco):
-    roidb = [record for record in coco if "ignore_boxes" in record]
+def test_a_flip_equals_a_flipped_record_crowds_included(varied):
+    roidb = [record for record in varied if "ignore_boxes" in record]
     cfg = replace(SMALL, crowd_threshold=0.5, rpn_batch_size=-1)
     flipped = append_flipped(roidb)[len(roidb) :]
     assert_same(

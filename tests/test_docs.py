@@ -1,53 +1,69 @@
-"""Runs the manual's Python blocks, and keeps the public names documented."""
+"""Runs the manual's programs, and keeps the public names documented."""
 
+import json
+import os
 import re
+import shlex
 
 import pytest
-from easydict import EasyDict
-from helpers import ROOT
+from helpers import ROOT, python
 
 import rcnn_io
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCKS = {
-    f"{page.stem}-{number}": block
-    for page in PAGES
-    for number, block in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+TUTORIAL = ROOT / "docs/tutorial.md"
+OPTIONAL = {
+    "horovod": "horovod",
+    "albumentations": "albumentations",
+    "torch": "torch",
+    "mxnet": "mxnet|TestLoader|gluoncv",
 }
-OPTIONAL = ("horovod", "albumentations", "torch")
 
 
-def mxnet_names():
-    mx = pytest.importorskip("mxnet")
-    from rcnn_io.mx.demo import pooled_features
-
-    levels = pooled_features((4, 8, 16, 32, 64))
-    return {"feat_sym": levels[2], "pyramid_syms": levels, "ctx": [mx.cpu(0), mx.cpu(1)]}
+def blocks(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", BLOCKS)
-def test_a_block_runs(name, request, shapes, tmp_path, monkeypatch):
-    code = BLOCKS[name]
-    for library in OPTIONAL:
-        if f"import {library}" in code:
+def programs():
+    """A block that does not import the package goes on from its page's first."""
+    for page in set(PAGES) - {TUTORIAL}:
+        for number, block in enumerate(blocks(page)):
+            is_whole = re.search(r"^import rcnn_io", block, re.MULTILINE) or number == 0
+            yield f"{page.stem}-{number}", block if is_whole else blocks(page)[0] + block
+
+
+PROGRAMS = dict(sorted(programs()))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_block_runs(name, tmp_path, monkeypatch):
+    for library, pattern in OPTIONAL.items():
+        if re.search(pattern, PROGRAMS[name]):
             pytest.importorskip(library)
-    config = EasyDict(
-        SCALES=[(128, 192)],
-        network={"RPN_FEAT_STRIDE": 16, "ANCHOR_SCALES": (4, 8), "ANCHOR_RATIOS": (0.5, 1, 2)},
-        TRAIN={"SHUFFLE": True, "ASPECT_GROUPING": True},
-    )
-    names = {"roidb": shapes, "config": config, "input_batch_size": 2, "kv_store": "local"}
-    if "ArrayLoader" not in code:
-        names.update(mxnet_names())
-    if "video_roidb" in code:
-        names["video_roidb"] = request.getfixturevalue("clip")
     monkeypatch.chdir(tmp_path)
-    exec(code, names)
-    if "train_data" in names:
-        with names["train_data"] as loader:
-            batch = next(loader)
-        first = batch.data[0] if "per_device" in code else batch.data
-        assert len(first) == len(loader.data_name) >= 3
+    names = {}
+    exec(PROGRAMS[name], names)
+    if "loader" in names:
+        assert names["loader"].provide_data[0][0] == "data"
+
+
+def test_the_tutorial_goes_from_a_yolo_folder_to_predictions(tmp_path):
+    pytest.importorskip("mxnet")
+
+    def run(*arguments):
+        result = python(*arguments, cwd=tmp_path, timeout=600, env=os.environ)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    draw, *program = blocks(TUTORIAL)
+    run("-c", draw)
+    assert float(run("-c", "\n".join(program)).split("AP50")[1]) > 0.5
+    assert len(json.loads((tmp_path / "predictions.json").read_text())) >= 40
+    for line in "".join(blocks(TUTORIAL, "sh")).splitlines():
+        name, first, *rest = shlex.split(line)
+        run(*(["-m", "rcnn_io", first] if name == "rcnn-io" else [ROOT / first]), *rest)
+    assert json.loads((tmp_path / "predictions/results.json").read_text())
+    assert len(list(tmp_path.glob("predictions/pictures/*.png"))) == 4
 
 
 def test_every_public_name_is_in_the_api_page():
@@ -62,7 +78,7 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page, target)
             if heading:
                 titles = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-                assert heading in [title.lower().replace(" ", "-") for title in titles], (
+                assert heading in [re.sub(r"\W+", "-", title.lower()) for title in titles], (
                     page,
                     heading,
                 )

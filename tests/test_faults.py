@@ -11,24 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ELSEWHERE, assert_same, epoch, script, small_loader, worker_threads
+from helpers import Source, changed, ELSEWHERE, assert_same, epoch, script, small_loader, worker_threads
 
 from rcnn_io import ConfigError, DataError, StatsLogger, append_flipped
-
-
-class Source:
-    """An image that calls `before` on each read."""
-
-    def __init__(self, record, before):
-        self.name, self.before = record["image"], before
-
-    def read_bytes(self):
-        self.before()
-        return Path(self.name).read_bytes()
-
-
-def changed(roidb, row, **keys):
-    return [{**record, **keys} if n == row else record for n, record in enumerate(roidb)]
 
 
 @pytest.mark.parametrize(
@@ -209,8 +194,8 @@ def test_writing_into_a_batch_does_not_reach_later_ones(shapes):
                 array[:] = 7
 
 
-def test_stats_and_their_callback(coco, caplog):
-    with small_loader(coco, masks="box", allowed_border=0, anchor_scales=[5]) as loader:
+def test_stats_and_their_callback(varied, caplog):
+    with small_loader(varied, masks="box", allowed_border=0, anchor_scales=[5]) as loader:
         batches, stats = list(loader), loader.stats()
         callback = StatsLogger(loader, 2)
         with caplog.at_level(logging.INFO, "rcnn_io"):

@@ -35,8 +35,8 @@ def test_every_image_of_a_padded_batch_has_the_oracles_labels(coco, class_labels
             np.testing.assert_allclose(found, targets, atol=1e-5)
 
 
-def test_crowds_are_never_negatives_once_a_threshold_is_set(coco):
-    crowded = append_flipped([record for record in coco if "ignore_boxes" in record])
+def test_crowds_are_never_negatives_once_a_threshold_is_set(varied):
+    crowded = append_flipped([record for record in varied if "ignore_boxes" in record])
     assert len(crowded) == 16
     cfg, spared = replace(ALL, crowd_threshold=0.5), 0
     pairs = zip(
@@ -51,8 +51,8 @@ def test_crowds_are_never_negatives_once_a_threshold_is_set(coco):
     assert spared > 100
 
 
-def test_per_level_tensors_are_the_joint_ones_cut_up(coco):
-    joint, split = (epoch(coco[:8], feat_strides=STRIDES, per_level=on) for on in (False, True))
+def test_per_level_tensors_are_the_joint_ones_cut_up(varied):
+    joint, split = (epoch(varied[:8], feat_strides=STRIDES, per_level=on) for on in (False, True))
     for whole, levels in zip(joint, split):
         assert list(levels)[3:7] == ["label_p3", "bbox_target_p3", "bbox_weight_p3", "label_p4"]
         assert levels["bbox_target_p4"].shape == (2, 24, *sizes_of(whole)[1])
@@ -64,9 +64,9 @@ def test_per_level_tensors_are_the_joint_ones_cut_up(coco):
             np.testing.assert_array_equal(np.dstack(parts), whole[name])
 
 
-def test_levels_may_have_their_own_number_of_anchors(coco):
+def test_levels_may_have_their_own_number_of_anchors(varied):
     scales = [[2], [2, 3], [1, 2, 3]]
-    (batch,) = epoch(coco[:1], 1, ALL, feat_strides=STRIDES, anchor_scales=scales, per_level=True)
+    (batch,) = epoch(varied[:1], 1, ALL, feat_strides=STRIDES, anchor_scales=scales, per_level=True)
     levels = zip(sizes_of(batch), STRIDES, scales)
     anchors = np.vstack(
         [oracle.all_anchors([size], [step], own, RATIOS)[0] for size, step, own in levels]
@@ -75,36 +75,36 @@ def test_levels_may_have_their_own_number_of_anchors(coco):
     np.testing.assert_array_equal(np.hstack([batch[f"label_p{p}"][0] for p in (3, 4, 5)]), labels)
 
 
-def test_multi_label_marks_the_classes_and_changes_nothing_else(coco):
-    for batch, plain in zip(epoch(coco, class_num=81, multi_label=True), epoch(coco)):
+def test_multi_label_marks_the_classes_and_changes_nothing_else(varied):
+    for batch, plain in zip(epoch(varied, class_num=81, multi_label=True), epoch(varied)):
         np.testing.assert_array_equal(batch["label"], plain["label"])
         for row, marks in zip(batch.index, batch["multi_label"]):
-            assert np.flatnonzero(marks).tolist() == sorted(set(coco[row]["gt_classes"]))
+            assert np.flatnonzero(marks).tolist() == sorted(set(varied[row]["gt_classes"]))
     with pytest.raises(DataError, match="class_num"):
-        small_loader(coco, class_num=5, multi_label=True)
+        small_loader(varied, class_num=5, multi_label=True)
 
 
-def test_balanced_negatives_are_shared_by_the_levels(coco):
+def test_balanced_negatives_are_shared_by_the_levels(varied):
     cfg = replace(SMALL, rpn_batch_size=32)
     options = {"per_level": True, "balance_scale_bg": True, "allowed_border": np.inf}
-    for batch in epoch(coco[:6], 1, cfg, feat_strides=STRIDES, **options):
+    for batch in epoch(varied[:6], 1, cfg, feat_strides=STRIDES, **options):
         labels = [batch[f"label_p{p}"] for p in (3, 4, 5)]
         share = (32 - sum(np.sum(label == 1) for label in labels)) // 3
         assert [np.sum(label == 0) for label in labels] == [share] * 3
 
 
-def test_empty_images_and_proposal_rows(coco):
-    empty = next(record for record in coco if not len(record["boxes"]))
+def test_empty_images_and_proposal_rows(varied):
+    empty = next(record for record in varied if not len(record["boxes"]))
     (batch,) = epoch([empty, {**empty, "boxes": [[0, 0, 300, 300]], "gt_classes": [0]}])
     assert batch["gt_boxes"].tolist() == [[[-1] * 5]] * 2
     assert batch["label"].max() == 0 and not batch["bbox_weight"].any()
 
 
-def test_rename_and_end2end(coco):
+def test_rename_and_end2end(varied):
     names = {"data": "image", "label": "proposal_label"}
-    (batch,) = epoch(coco[:2], 2, replace(SMALL, end2end=False), rename=names)
+    (batch,) = epoch(varied[:2], 2, replace(SMALL, end2end=False), rename=names)
     assert list(batch) == ["image", "proposal_label", "bbox_target", "bbox_weight"]
-    np.testing.assert_array_equal(batch["proposal_label"], epoch(coco[:2])[0]["label"])
+    np.testing.assert_array_equal(batch["proposal_label"], epoch(varied[:2])[0]["label"])
     assert list(unpad(batch)[0]) == ["image"]
 
 

@@ -129,9 +129,9 @@ def test_full_masks_that_cannot_fit_are_refused_before_allocation(shapes):
     rows=st.lists(st.integers(0, 31), min_size=3, max_size=3),
     pad_to=st.sampled_from([None, 64]),
 )
-def test_options_combine(coco, clip, masks, frames, strides, per_device, rows, pad_to):
+def test_options_combine(varied, clip, masks, frames, strides, per_device, rows, pad_to):
     """Whatever shares its batch, a sample is what it is alone, with as many labels of each kind."""
-    roidb = append_flipped(list(coco[:12]) + clip[:2] + clip[-2:])[rows]
+    roidb = append_flipped(list(varied[:12]) + clip[:2] + clip[-2:])[rows]
     cfg = replace(SMALL, rpn_batch_size=-1, min_offset=1, max_offset=1)
     common = {"masks": masks, "frames": frames, "feat_strides": strides}
     layout = {

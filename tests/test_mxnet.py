@@ -97,30 +97,28 @@ def fit(strides, roidb, contexts, loads, compact=False):
 @pytest.mark.parametrize(
     ("strides", "compact"), [((8,), False), ((4, 8, 16), False), ((4, 8, 16), True)]
 )
-def test_fit_on_two_uneven_contexts_with_changing_shapes(coco, strides, compact):
-    fit(strides, coco, TWO, [1, 2], compact)
+def test_fit_on_two_uneven_contexts_with_changing_shapes(varied, strides, compact):
+    fit(strides, varied, TWO, [1, 2], compact)
 
 
 @needs_gpu
 @pytest.mark.parametrize("compact", [False, True])
-def test_fit_on_a_gpu(coco, compact):
-    fit((4, 8, 16), coco, [mx.gpu(0)], [1], compact)
+def test_fit_on_a_gpu(varied, compact):
+    fit((4, 8, 16), varied, [mx.gpu(0)], [1], compact)
 
 
 @needs_gpu
 def test_batches_for_a_gpu_are_pinned(shapes):
     with loader_for((8,), shapes, ctx=mx.gpu(0)) as loader:
         data = next(loader).data[0]
-        assert {block._whole.context for block in loader._stream._memory._blocks["data"]} == {
-            mx.cpu_pinned(0)
-        }
+        assert {slab.whole.context for slab in loader._stream._memory.slabs} == {mx.cpu_pinned(0)}
     np.testing.assert_array_equal(data.copyto(mx.gpu(0)).asnumpy(), data.asnumpy())
 
 
 @pytest.mark.parametrize("strides", [(8,), (4, 8, 16)])
-def test_the_compact_form_gives_the_same_loss_and_gradients(coco, strides):
-    portrait = next(record for record in coco if record["height"] > record["width"])
-    roidb, results, weights = [coco[0], portrait, coco[1], coco[2]], [], None
+def test_the_compact_form_gives_the_same_loss_and_gradients(varied, strides):
+    portrait = next(record for record in varied if record["height"] > record["width"])
+    roidb, results, weights = [varied[0], portrait, varied[1], varied[2]], [], None
     for compact in (False, True):
         options = {"dtype": "uint8", "sparse_labels": True} if compact else {}
         with loader_for(strides, roidb, 4, **options) as loader:
@@ -152,11 +150,11 @@ def test_slices_are_modules(batch_size, loads):
         assert device_slices(batch_size, len(loads), loads) == expected
 
 
-def test_batches_are_array_loaders_and_describe_themselves(coco):
+def test_batches_are_array_loaders_and_describe_themselves(varied):
     options = {"shuffle": True, "masks": "box", "class_num": 81, "multi_label": True}
-    expected = epoch(coco, 2, CFG, feat_strides=(4, 8), anchor_scales=(4,), **options)
+    expected = epoch(varied, 2, CFG, feat_strides=(4, 8), anchor_scales=(4,), **options)
     features = mx.sym.Group(heads(mx.sym.var("data"), (4, 8))[0])
-    with loader_for((4, 8), coco, features=features, **options) as loader:
+    with loader_for((4, 8), varied, features=features, **options) as loader:
         first, (data, labels) = loader.provide_data, loader.infer_shape()
         batches = list(loader)
         assert list(loader) == [] and (len(loader), loader.size) == (39, 78)
@@ -184,9 +182,9 @@ def test_infer_shape_as_the_lineage_calls_it(shapes):
     }
 
 
-def test_per_device_batches(coco):
+def test_per_device_batches(varied):
     with loader_for(
-        (8,), coco, 3, ctx=TWO, work_load_list=[1, 2], per_device=True, masks="full"
+        (8,), varied, 3, ctx=TWO, work_load_list=[1, 2], per_device=True, masks="full"
     ) as loader:
         assert loader.provide_data_single == loader.provide_data[0]
         assert loader.provide_label_single == loader.provide_label[0]
@@ -257,12 +255,12 @@ def test_symbols_that_do_not_fit_are_explained(shapes):
 
 
 @pytest.mark.parametrize("parts", [1, 3])
-def test_the_test_loader_covers_every_image_once_through_forward(coco, parts):
+def test_the_test_loader_covers_every_image_once_through_forward(varied, parts):
     symbol = mx.sym.Group([mx.sym.var("data").sum(axis=(1, 2, 3)), mx.sym.var("im_info") + 0])
     seen = []
     for part in range(parts):
         with rcnn_io.TestLoader(
-            coco[:13], CFG, 4, ctx=TWO, num_parts=parts, part_index=part
+            varied[:13], CFG, 4, ctx=TWO, num_parts=parts, part_index=part
         ) as loader:
             module = mx.mod.Module(symbol, loader.data_name, None, context=TWO)
             module.bind(loader.provide_data, loader.provide_label, for_training=False)
@@ -274,13 +272,13 @@ def test_the_test_loader_covers_every_image_once_through_forward(coco, parts):
     assert sorted(row for row, *_ in seen) == list(range(13))
     assert parts > 1 or [row for row, *_ in seen] == list(range(13))
     for row, total, im_info in seen:
-        alone = rcnn_io.get_rpn_batch([coco[row]], CFG)[0]
+        alone = rcnn_io.get_rpn_batch([varied[row]], CFG)[0]
         assert total == pytest.approx(alone["data"].sum(), rel=1e-3)
         np.testing.assert_array_equal(im_info, alone["im_info"][0])
 
 
-def test_the_test_loader_per_device_and_with_proposals(coco):
-    roidb = [{**record, "gt_classes": np.arange(len(record["boxes"])) == 0} for record in coco[:4]]
+def test_the_test_loader_per_device_and_with_proposals(varied):
+    roidb = [{**record, "gt_classes": np.arange(len(record["boxes"])) == 0} for record in varied[:4]]
     roidb = [{**record, "gt_classes": record["gt_classes"].astype(int)} for record in roidb]
     with rcnn_io.TestLoader(roidb, CFG, 2, per_device=True) as loader:
         im_info, batch = next(loader)
@@ -289,7 +287,7 @@ def test_the_test_loader_per_device_and_with_proposals(coco):
     with rcnn_io.TestLoader(roidb, CFG, 4, has_rpn=False, ctx=TWO) as loader:
         assert loader.data_name == ["data", "rois"]
         samples = rcnn_io.unpad(next(loader))
-    for slot, (record, sample) in enumerate(zip(coco, samples)):
+    for slot, (record, sample) in enumerate(zip(varied, samples)):
         np.testing.assert_array_equal(
             sample["rois"][:, 1:], rcnn_io.get_rpn_batch([record], CFG)[1]["gt_boxes"][1:, :4]
         )
@@ -299,4 +297,4 @@ def test_the_test_loader_per_device_and_with_proposals(coco):
         ({"masks": "box"}, "for training"),
     ):
         with pytest.raises(ConfigError, match=message):
-            rcnn_io.TestLoader(coco, CFG, **options)
+            rcnn_io.TestLoader(varied, CFG, **options)

@@ -146,12 +146,17 @@ def test_the_target_operator_equals_the_functions(mx):
     masks = np.random.default_rng(0).random((3, 2, 64, 64))
     rois, gt_boxes, gt_masks = map(mx.sym.var, ("rois", "gt_boxes", "gt_masks"))
     symbols = rcnn_io.proposal_targets(rois, gt_boxes, CONFIG, gt_masks=gt_masks, masks="full")
-    expected = sample_rois(ROIS, GT, CONFIG)
-    expected["mask_target"] = mask_targets(
-        expected["rois"], expected["gt_index"], GT, masks, "full"
-    )
     outputs = run(mx, symbols.values(), rois=ROIS, gt_boxes=GT, gt_masks=masks)
-    np.testing.assert_equal(outputs, [expected[name] for name in symbols])
+    outputs, expected = dict(zip(symbols, outputs)), sample_rois(ROIS, GT, CONFIG)
+    for name in ("rois", "label", "bbox_target", "bbox_weight"):
+        np.testing.assert_allclose(outputs[name], expected[name], atol=1e-5, err_msg=name)
+    # OpenCV rounds its positions to 1/32 pixel, so a value within 0.03 of 0.5 may go either way.
+    low, high = (
+        mask_targets(expected["rois"], expected["gt_index"], GT, masks + shift, "full")
+        for shift in (-0.03, 0.03)
+    )
+    assert np.all((low <= outputs["mask_target"]) & (outputs["mask_target"] <= high))
+    assert np.mean(low != high) < 0.15
 
 
 def test_each_roi_is_pooled_from_its_level(mx):

@@ -34,16 +34,16 @@ def rows_of(roidb, batch_size, epochs=1, **options):
     return [[rows[: batch_size - pad] for rows, _, pad in each] for each in planned]
 
 
-def test_batches_are_the_same_for_any_workers(coco):
+def test_batches_are_the_same_for_any_workers(varied):
     cfg = replace(SMALL, scales=[(64, 128), (96, 160)])
-    expected = epoch(coco, 3, cfg, workers=0, **RANDOM)
+    expected = epoch(varied, 3, cfg, workers=0, **RANDOM)
     assert len({batch["im_info"][0, :2].min() for batch in expected}) > 1
     for options in (
         {"workers": 1},
         {"workers": 7, "prefetch": 9},
         {"workers": None, "prefetch_bytes": 1},
     ):
-        assert_same(epoch(coco, 3, cfg, **options, **RANDOM), expected)
+        assert_same(epoch(varied, 3, cfg, **options, **RANDOM), expected)
 
 
 def test_epochs(shapes):
@@ -96,9 +96,9 @@ def test_a_padded_last_batch(shapes):
     assert len(rcnn_io.unpad(batches[1])) == 1
 
 
-def test_grouping_is_shuffled_and_discards_no_one_for_ever(coco):
-    epochs = rows_of(coco, 8, 200, shuffle=True, aspect_grouping=True)
-    portrait = np.array([record["height"] > record["width"] for record in coco])
+def test_grouping_is_shuffled_and_discards_no_one_for_ever(varied):
+    epochs = rows_of(varied, 8, 200, shuffle=True, aspect_grouping=True)
+    portrait = np.array([record["height"] > record["width"] for record in varied])
     assert all(sum(len(set(portrait[rows])) > 1 for rows in batches) <= 1 for batches in epochs)
     assert len({portrait[batches[0][0]] for batches in epochs}) == 2
     seen = Counter(row for batches in epochs for rows in batches for row in rows)

@@ -156,6 +156,45 @@ def large_photographs(sample: Path, folder: Path, quality: int) -> Figures:
     }
 
 
+def write_table(path: Path, rows: int) -> None:
+    """Open Images' boxes, eight to an image, and the images as links to one small file."""
+    (path.parent / "images").mkdir(parents=True)
+    cv2.imwrite(str(path.parent / "one.jpg"), np.zeros((48, 64, 3), np.uint8))
+    for image in range(rows // 8):
+        (path.parent / f"images/{image:016x}.jpg").symlink_to(path.parent / "one.jpg")
+    lines = [f"{n // 8:016x},/m/{n % 600},0.1,0.{5 + n % 4},0.2,0.7,0\n" for n in range(rows)]
+    path.write_text("ImageID,LabelName,XMin,XMax,YMin,YMax,IsGroupOf\n" + "".join(lines))
+
+
+def read_table(path: Path) -> Figures:
+    return cost(lambda: rcnn_io.load_open_images(path, images=path.parent / "images"))[1]
+
+
+class Distant:
+    """A file that takes 50 ms to reach."""
+
+    def __init__(self, path: str) -> None:
+        self.name = path
+
+    def read_bytes(self) -> bytes:
+        time.sleep(0.05)
+        return Path(self.name).read_bytes()
+
+
+def slow_storage(sample: Path) -> Figures:
+    local = list(rcnn_io.load_coco(sample)) * 8
+    distant = [{**record, "image": Distant(record["image"])} for record in local]
+    cases = {"local": (local, None), "distant": (distant, None), "workers=32": (distant, 32)}
+    rates = dict.fromkeys(cases, 0.0)
+    for name, (roidb, workers) in list(cases.items()) * 3:
+        with rcnn_io.ArrayLoader(roidb, WORKLOADS["fpn"].cfg, 2, workers=workers, **FPN) as loader:
+            for _ in range(2):  # the first epoch takes the memory
+                start = time.perf_counter()
+                images = sum(len(batch.index) for batch in loader)
+        rates[name] = max(rates[name], images / (time.perf_counter() - start))
+    return {**rates, "share of local": rates["workers=32"] / rates["local"]}
+
+
 def measure(title: str, function: Callable[..., Any], *arguments: object) -> Any:
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         figures = pool.apply(function, arguments)
@@ -167,7 +206,7 @@ def measure(title: str, function: Callable[..., Any], *arguments: object) -> Any
 
 
 def main() -> None:
-    parts = ("parse", "start", "long", "crowded", "large")
+    parts = ("parse", "start", "long", "crowded", "large", "table", "storage")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coco", type=Path, required=True, help="at least 78 images with polygons")
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
@@ -197,6 +236,11 @@ def main() -> None:
                 )
         if "long" in args.only:
             measure("20,000 batches", long_run, args.coco, 20_000)
+        for rows in (100_000, 1_000_000) if "table" in args.only else ():
+            write_table(path := folder / f"{rows}/boxes.csv", rows)
+            measure(f"Open Images, {rows:,} rows", read_table, path)
+        if "storage" in args.only:
+            measure("Images a second, with reads of 50 ms", slow_storage, args.coco)
         if "crowded" in args.only:
             measure("5,000 boxes", crowded)
         for quality in (60, 75, 90) if "large" in args.only else ():

@@ -86,7 +86,7 @@ def _export(run: Path, detector: Detector, params: Params) -> None:
     for name, symbol in graphs.items():
         used = set(symbol.list_inputs())
         own = [{key: value for key, value in part.items() if key in used} for part in params]
-        mx.model.save_checkpoint(str(run / "draft"), 0, symbol, *own, remove_amp_cast=False)
+        mx.model.save_checkpoint(str(run / "draft"), 0, symbol, *own)
         for suffix in ("symbol.json", "0000.params"):
             (run / f"draft-{suffix}").replace(run / f"{name}-{suffix}")
 

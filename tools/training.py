@@ -27,7 +27,7 @@ class Buckets(mx.mod.BucketingModule):  # type: ignore[misc]
 
     def save(self, prefix: str, step: int, optimizer: bool) -> None:
         mx.model.save_checkpoint(
-            prefix, step, self.symbol, *self.get_params(), remove_amp_cast=False
+            prefix, step, self.symbol, *self.get_params()
         )
         if optimizer:
             self._curr_module.save_optimizer_states(f"{prefix}-{step:04d}.states")

@@ -36,6 +36,8 @@ def pyramid_roi_align(
     size: int = 7,
     canonical_size: float = 224,
     canonical_level: int = 4,
+    *,
+    dtype: str = "float32",
 ) -> Symbol:
     """Pools each RoI from its level, as `roi_levels` chooses it.
 
@@ -45,9 +47,10 @@ def pyramid_roi_align(
         feat_strides: The levels' strides, which double.
         size: The side of the result.
         canonical_size, canonical_level: A box of this side goes to the level of stride 2 to this.
+        dtype: Of the features and of the result: "float32" or "float16".
 
     Returns:
-        (N·R, C, size, size), of the features' type. It samples in float32 whatever that is.
+        (N·R, C, size, size). It samples in float32, as float16 would round the boxes.
     """
     features = graph.checked_levels("features", features)
     strides = validate.numbers("feat_strides", feat_strides, positive=True)
@@ -59,6 +62,8 @@ def pyramid_roi_align(
         raise ConfigError(
             f"Give one feature map for each stride, and strides that double: {feat_strides}"
         )
+    if validate.choice("dtype", dtype, ("float32", "float16")) == "float16":
+        features = [mx.sym.cast(feature, "float32") for feature in features]
     rois = graph.constant_input("rois", rois)
     # On the CPU, ROIAlign leaves the output of a negative image index unwritten, and ends the
     # process for a box with no area.
@@ -73,12 +78,6 @@ def pyramid_roi_align(
         # The RoIs of other levels shrink to one pixel, which costs one sample for each bin.
         edges = x1, y1, x1 + across * here + 1, y1 + down * here + 1
         own = mx.sym.BlockGrad(mx.sym.concat(image, *edges, dim=1))
-        wide = mx.sym.amp_cast(feature, "float32")
-        aligned = mx.sym.contrib.ROIAlign(wide, own, (size, size), 1 / stride, aligned=True)
+        aligned = mx.sym.contrib.ROIAlign(feature, own, (size, size), 1 / stride, aligned=True)
         pooled.append(mx.sym.where(here.reshape((-1,)), aligned, mx.sym.zeros_like(aligned)))
-    # Not `slice`, which ends the process on a convolution's output under MKL-DNN.
-    of_their_type = mx.sym.BlockGrad(features[-1].slice_axis(axis=1, begin=0, end=1))
-    narrowed, _ = mx.sym.amp_multicast(
-        mx.sym.add_n(*pooled), of_their_type, num_outputs=2, cast_narrow=True
-    )
-    return narrowed
+    return mx.sym.cast(mx.sym.add_n(*pooled), dtype)
