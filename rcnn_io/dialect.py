@@ -42,6 +42,8 @@ class Dialect:
     first_class: int = 1
     binary_masks: bool = False
     """Masks hold 0 and 1 alone, and polygons are drawn at the resized size."""
+    masks_to_size: bool = False
+    """Masks are stretched to the rounded size, so they may leave their pixels by half of one."""
     mask_dtype: str = "float32"
     label_order: LabelOrder = LabelOrder.BY_LEVEL
     negatives_win: bool = False

@@ -263,7 +263,7 @@ def columns_of(records: Iterable[Record] | Columns) -> Columns:
         raise
 
 
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
 
 
 def _or(value: Any, default: Any) -> Any:

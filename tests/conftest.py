@@ -48,7 +48,7 @@ def shapes(shapes_file):
 
 @pytest.fixture(scope="session")
 def varied(tmp_path_factory):
-    """78 drawn images of COCO's usual sizes, with polygons, portraits, crowds and two empty ones."""
+    """78 drawn images of COCO's sizes, with polygons, portraits, crowds and two empty ones."""
     folder, rng = tmp_path_factory.mktemp("varied"), np.random.default_rng(0)
     sizes = [(480, 640), (427, 640), (640, 480), (375, 500), (426, 640), (612, 612), (360, 640)]
     records = []

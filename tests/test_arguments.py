@@ -15,9 +15,9 @@ from rcnn_io import ConfigError, DataError
 from rcnn_io.options import Options
 
 WRONG = [
-    None, True, -1, 0, 3, 1.5, np.nan, np.inf, 10**12, "", "x", b"x", (), [None], [3], [1, 2], [-1, 2],
-    [[1], [2, 3]], ["a", "b"], [np.nan] * 4, {}, {"a": 1}, np.array([64, 64]), np.zeros((2, 3, 4)),
-    object(), len,
+    None, True, -1, 0, 3, 1.5, np.nan, np.inf, 10**12, "", "x", b"x", (), [None], [3], [1, 2],
+    [-1, 2], [[1], [2, 3]], ["a", "b"], [np.nan] * 4, {}, {"a": 1}, np.array([64, 64]),
+    np.zeros((2, 3, 4)), object(), lambda first, *_: first,
 ]  # fmt: skip
 # Types that users are given or subclass, and never fill in themselves.
 NOT_CALLED = {
@@ -48,12 +48,12 @@ def right_arguments(name, shapes, shapes_file, folder):
         "merge_windows": {"windows": [[0, 0, 64, 64]], "boxes": [BOX], "scores": [[1]], "classes": [[1]]},
         "sample_rois": second,
         "mask_targets": {
-            **second, "rois": [second["rois"]], "gt_index": [[0]], "gt_masks": np.ones((1, 1, 64, 64)),
+            "gt_boxes": [TRUTH], "rois": [second["rois"]], "gt_index": [[0]], "gt_masks": np.ones((1, 1, 64, 64)),
             "form": "full",
         },
         "StatsLogger": {"loader": rcnn_io.ArrayLoader(roidb, SMALL, workers=0)},
         "unpad": {"batch": next(rcnn_io.ArrayLoader(roidb, SMALL, workers=0))},
-    }  # fmt: skip
+    }
     if name in LOADERS[1:]:
         levels = pyramid((4, 8, 16, 32, 64))
         values["feat_sym"] = levels if name.startswith("Pyramid") else levels[2]
@@ -104,7 +104,11 @@ def test_wrong_values(name, shapes, shapes_file, tmp_path, monkeypatch):
             call({argument: value})
 
     @settings(max_examples=20)
-    @given(st.dictionaries(st.sampled_from(names_of_arguments(name)), st.sampled_from(WRONG), max_size=3))
+    @given(
+        st.dictionaries(
+            st.sampled_from(names_of_arguments(name)), st.sampled_from(WRONG), max_size=3
+        )
+    )
     def several_at_once(wrong):
         call(wrong)
 

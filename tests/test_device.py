@@ -32,18 +32,34 @@ def scribble(sample, rng):
 @pytest.mark.parametrize("limit", [2**21, 2**30])
 def test_cached_batches_equal_uncached_ones(varied, limit):
     options = {"augment": [Flip(), scribble], "shuffle": True}
-    with small_loader(varied[:8], cache=limit, **options) as cached, small_loader(varied[:8], **options) as plain:
+    with (
+        small_loader(varied[:8], cache=limit, **options) as cached,
+        small_loader(varied[:8], **options) as plain,
+    ):
         for _ in range(3):
             assert_same(list(cached), list(plain))
         stats = cached.stats()
-    assert 0 < stats["cache_bytes"] <= limit and stats["cache_hits"] >= (14 if limit == 2**30 else 4)
+    assert 0 < stats["cache_bytes"] <= limit and stats["cache_hits"] >= (
+        14 if limit == 2**30 else 4
+    )
 
 
-@pytest.mark.parametrize("steps", [[], [Flip(), Flip(vertical=True)], [Crop()], [ScaleJitter((0.5, 2), (128, 128))], [ColorJitter()]])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [],
+        [Flip(), Flip(vertical=True)],
+        [Crop()],
+        [ScaleJitter((0.5, 2), (128, 128))],
+        [ColorJitter()],
+    ],
+)
 def test_resizing_on_the_device_gives_the_loaders_data(mx, varied, steps):
     roidb, names = rcnn_io.append_flipped(varied[:6]), ("data", "sample_y", "sample_x")
     symbol = rcnn_io.resize_image(*map(mx.sym.var, names), CFG)
-    for host, device in zip(*(epoch(roidb, 3, CFG, augment=steps, resize=where) for where in ("host", "device"))):
+    for host, device in zip(
+        *(epoch(roidb, 3, CFG, augment=steps, resize=where) for where in ("host", "device"))
+    ):
         (data,) = run(mx, symbol, {name: device[name] for name in names})
         np.testing.assert_allclose(data, host["data"], atol=1.001)
         np.testing.assert_array_equal(device["label"], host["label"])
@@ -52,12 +68,21 @@ def test_resizing_on_the_device_gives_the_loaders_data(mx, varied, steps):
 def test_suggested_shapes_are_few_and_each_binds_once(mx, varied):
     shapes = rcnn_io.suggest_shapes(varied, rcnn_io.Config(), 2, 0.15, aspect_grouping=8)
     features, made = pyramid((16,)), []
-    inputs = [mx.sym.var(name) for name in ("data", "im_info", "gt_boxes", "label", "bbox_target", "bbox_weight")]
-    with rcnn_io.AnchorLoader(features, varied, None, 2, True, aspect_grouping=8, seed=0, **shapes) as loader:
+    inputs = [
+        mx.sym.var(name)
+        for name in ("data", "im_info", "gt_boxes", "label", "bbox_target", "bbox_weight")
+    ]
+    with rcnn_io.AnchorLoader(
+        features, varied, None, 2, True, aspect_grouping=8, seed=0, **shapes
+    ) as loader:
 
         def network(key):
             made.append(key)
-            return mx.sym.Group([x.sum(axis=0, exclude=True) for x in inputs]), loader.data_name, loader.label_name
+            return (
+                mx.sym.Group([x.sum(axis=0, exclude=True) for x in inputs]),
+                loader.data_name,
+                loader.label_name,
+            )
 
         module = mx.mod.BucketingModule(network, loader.default_bucket_key)
         module.bind(*loader.infer_shape(), for_training=False)
@@ -83,10 +108,17 @@ def test_memory_for_a_gpu_is_bounded_and_kept(mx, varied):
 
 
 def second_stage(mx, cast="float32"):
-    scores, deltas = ([mx.sym.cast(mx.sym.var(f"{name}{s}"), cast) for s in STRIDES] for name in ("score", "delta"))
-    rois, _ = rcnn_io.pyramid_proposals(scores, deltas, mx.sym.var("im_info"), STRIDES, (4,), pre_nms=50, post_nms=20)
+    scores, deltas = (
+        [mx.sym.cast(mx.sym.var(f"{name}{s}"), cast) for s in STRIDES]
+        for name in ("score", "delta")
+    )
+    rois, _ = rcnn_io.pyramid_proposals(
+        scores, deltas, mx.sym.var("im_info"), STRIDES, (4,), pre_nms=50, post_nms=20
+    )
     sampled = rcnn_io.proposal_targets(rois, mx.sym.var("gt_boxes"), rcnn_io.RoiConfig(3, 32))
-    return mx.sym.Group([rois, sampled["label"], rcnn_io.pyramid_roi_align(deltas, rois, STRIDES, 2, dtype=cast)])
+    return mx.sym.Group(
+        [rois, sampled["label"], rcnn_io.pyramid_roi_align(deltas, rois, STRIDES, 2, dtype=cast)]
+    )
 
 
 def rpn_outputs():
@@ -135,7 +167,10 @@ def test_labels_expand_past_the_reach_of_float32(mx):
         "bbox_index": np.int32([[np.arange(9, 13) * cells - 1]]),
     }
     label, target, _ = rcnn_io.expand_labels(mx.sym.zeros((1, 12, cells)), *map(mx.sym.var, inputs))
-    ends = [label.slice_axis(axis=1, begin=-3, end=None), target.slice_axis(axis=2, begin=-2, end=None)]
+    ends = [
+        label.slice_axis(axis=1, begin=-3, end=None),
+        target.slice_axis(axis=2, begin=-2, end=None),
+    ]
     label, target = run(mx, mx.sym.Group(ends), inputs)
     assert label.tolist() == [[-1, 0, 1]] and target[0, 8:, 1].all() and target.sum() == 4
 

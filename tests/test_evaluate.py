@@ -30,15 +30,24 @@ def test_scores_equal_pycocotools_on_the_file(coco, data):
 
 @pytest.mark.parametrize(("metric", "cat"), [("voc", 0.5), ("voc07", 0.5), ("coco", 0.5)])
 def test_a_difficult_box_excuses_only_its_own_class(metric, cat):
-    truth = {"boxes": [CAT, DOG], "gt_classes": [1, 2], "ignore_boxes": [HARD_DOG], "ignore_classes": [2]}
+    truth = {
+        "boxes": [CAT, DOG],
+        "gt_classes": [1, 2],
+        "ignore_boxes": [HARD_DOG],
+        "ignore_classes": [2],
+    }
     roidb = Roidb([{**RECORD, **truth}], ["__background__", "cat", "dog"])
     boxes = [HARD_DOG, CAT, HARD_DOG, DOG]
     results = to_coco_results(roidb, 0, boxes, [0.9, 0.8, 0.9, 0.8], [1, 1, 2, 2], 1)
-    assert evaluate(roidb, results, metric)["bbox"]["per_class"] == pytest.approx({"cat": cat, "dog": 1})
+    assert evaluate(roidb, results, metric)["bbox"]["per_class"] == pytest.approx(
+        {"cat": cat, "dog": 1}
+    )
 
 
 def test_vocs_two_aps_differ_as_in_the_devkit():
-    roidb = Roidb([{**RECORD, "boxes": [CAT, DOG], "gt_classes": [1, 1]}], ["__background__", "cat"])
+    roidb = Roidb(
+        [{**RECORD, "boxes": [CAT, DOG], "gt_classes": [1, 1]}], ["__background__", "cat"]
+    )
     results = to_coco_results(roidb, 0, [CAT, CAT, DOG], [0.9, 0.8, 0.7], [1, 1, 1], 1)
     assert evaluate(roidb, results, "voc")["bbox"]["AP50"] == pytest.approx((1 + 2 / 3) / 2)
     assert evaluate(roidb, results, "voc07")["bbox"]["AP50"] == pytest.approx((6 + 5 * 2 / 3) / 11)
@@ -54,7 +63,9 @@ def test_text_ids_and_a_null_crowd_flag(shapes_file, tmp_path):
     roidb = rcnn_io.load_coco(tmp_path / "a.json", shapes_file.parent / "images")
     results = []
     for row, each in enumerate(roidb):
-        results += to_coco_results(roidb, row, each["boxes"], each["gt_classes"], each["gt_classes"], 1)
+        results += to_coco_results(
+            roidb, row, each["boxes"], each["gt_classes"], each["gt_classes"], 1
+        )
     assert evaluate(roidb, results)["bbox"]["AP"] == pytest.approx(1)
     assert evaluate(roidb, [])["bbox"]["AP"] == 0
     with pytest.raises(DataError, match="elsewhere"):

@@ -7,11 +7,19 @@ import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import Source, changed, ELSEWHERE, assert_same, epoch, script, small_loader, worker_threads
+from helpers import (
+    ELSEWHERE,
+    Source,
+    assert_same,
+    changed,
+    epoch,
+    script,
+    small_loader,
+    worker_threads,
+)
 
 from rcnn_io import ConfigError, DataError, StatsLogger, append_flipped
 

@@ -44,7 +44,8 @@ def by_stem(roidb):
 
 
 def masks_of(record):
-    return rcnn_io.get_gt_masks(record, (record["height"], record["width"])) >= 0.5
+    stored = Config(scales=[sorted((record["height"], record["width"]))])
+    return epoch([record], 1, stored, masks="full")[0]["gt_masks"][0] >= 0.5
 
 
 @pytest.mark.parametrize(("task", "objects"), [("detect", 30), ("segment", 30), ("pose", 21)])
@@ -77,7 +78,9 @@ def test_labelme(formats, name, objects):
     assert (len(roidb), sum(len(record["boxes"]) for record in roidb)) == (3, objects)
     for stem, record in by_stem(roidb).items():
         groups = {}
-        for n, shape in enumerate(json.loads((formats / f"labelme_{name}/{stem}.json").read_text())["shapes"]):
+        for n, shape in enumerate(
+            json.loads((formats / f"labelme_{name}/{stem}.json").read_text())["shapes"]
+        ):
             key = shape["label"], -1 - n if shape["group_id"] is None else shape["group_id"]
             groups.setdefault(key, []).extend(shape["points"])
         size = record["width"], record["height"]
@@ -92,28 +95,40 @@ def test_labelme(formats, name, objects):
 
 def test_cvat(formats):
     roidb = load_dataset(formats / "cvat_xml")
-    records, images = by_stem(roidb), ElementTree.parse(formats / "cvat_xml/annotations.xml").findall("image")
+    records, images = (
+        by_stem(roidb),
+        ElementTree.parse(formats / "cvat_xml/annotations.xml").findall("image"),
+    )
     assert len(records) == len(images) == 100
     for image in images:
         record = records[image.get("name")[:-4]]
         expected = [[float(box.get(key)) for key in ("xtl", "ytl", "xbr", "ybr")] for box in image]
         np.testing.assert_allclose(edges_of(record), expected, atol=0.01)
-        assert [roidb.classes[n] for n in record["gt_classes"]] == [box.get("label") for box in image]
+        assert [roidb.classes[n] for n in record["gt_classes"]] == [
+            box.get("label") for box in image
+        ]
 
 
 def test_im2rec_records_are_read_in_place(formats):
     mx = pytest.importorskip("mxnet")
     roidb = load_dataset(formats / "im2rec/val.rec")
-    header, pixels = mx.recordio.unpack_img(mx.recordio.MXRecordIO(str(formats / "im2rec/val.rec"), "r").read())
+    header, pixels = mx.recordio.unpack_img(
+        mx.recordio.MXRecordIO(str(formats / "im2rec/val.rec"), "r").read()
+    )
     rows = header.label[4:].reshape(-1, 5)
     assert len(roidb) == 4 and roidb[0]["gt_classes"].tolist() == (rows[:, 0] + 1).tolist()
-    np.testing.assert_allclose(edges_of(roidb[0]), rows[:, 1:] * (pixels.shape[1::-1] * 2), atol=0.01)
+    np.testing.assert_allclose(
+        edges_of(roidb[0]), rows[:, 1:] * (pixels.shape[1::-1] * 2), atol=0.01
+    )
     (batch,) = epoch(roidb[:1], 1, Config(scales=[(576, 768)], channel_order="bgr"))
     np.testing.assert_allclose(batch["data"][0], pixels.transpose(2, 0, 1), atol=1)
 
 
 def test_a_list_agrees_with_its_voc_form(formats):
-    listed, voc = load_dataset(formats / "im2rec_lst/test.lst"), load_dataset(formats / "im2rec_lst")
+    listed, voc = (
+        load_dataset(formats / "im2rec_lst/test.lst"),
+        load_dataset(formats / "im2rec_lst"),
+    )
     assert len(listed) == len(voc) == 2
     for one, other in zip(listed, voc):
         np.testing.assert_allclose(one["boxes"], other["boxes"], atol=1.01)
@@ -121,8 +136,14 @@ def test_a_list_agrees_with_its_voc_form(formats):
 
 def test_open_images(formats):
     records = by_stem(load_dataset(formats / "open_images_csv"))
-    rows = list(csv.DictReader((formats / "open_images_csv/annotations-bbox.csv").read_text().splitlines()))
-    assert sum(len(r["boxes"]) + len(r.get("ignore_boxes", ())) for r in records.values()) == len(rows) == 84
+    rows = list(
+        csv.DictReader((formats / "open_images_csv/annotations-bbox.csv").read_text().splitlines())
+    )
+    assert (
+        sum(len(r["boxes"]) + len(r.get("ignore_boxes", ())) for r in records.values())
+        == len(rows)
+        == 84
+    )
     for row in rows:
         record = records[row["ImageID"]]
         edges = np.array([float(row[key]) for key in ("XMin", "YMin", "XMax", "YMax")])
@@ -136,7 +157,11 @@ def test_panoptic_things(formats):
     records = by_stem(load_dataset(formats / "coco_panoptic"))
     for image in content["annotations"]:
         own = [s for s in image["segments_info"] if s["category_id"] in things and not s["iscrowd"]]
-        ids = cv2.imread(str(formats / "coco_panoptic/panoptic_examples" / image["file_name"])) @ (65536, 256, 1)
+        ids = cv2.imread(str(formats / "coco_panoptic/panoptic_examples" / image["file_name"])) @ (
+            65536,
+            256,
+            1,
+        )
         record = records[image["file_name"][:-4]]
         np.testing.assert_array_equal(record["boxes"][:, :2], [each["bbox"][:2] for each in own])
         np.testing.assert_array_equal(masks_of(record), [ids == each["id"] for each in own])
@@ -148,19 +173,35 @@ def test_coco_keypoints(formats):
     roidb = load_dataset(formats / "coco_keypoints")
     assert len(roidb) == 10 and roidb[0]["keypoint_flip"][:3] == (0, 2, 1)
     for record in roidb:
-        own = [a for a in content["annotations"] if a["image_id"] == record["image_id"] and not a["iscrowd"]]
-        np.testing.assert_array_equal(np.ravel(record.get("keypoints", [])), np.ravel([a["keypoints"] for a in own]))
+        own = [
+            a
+            for a in content["annotations"]
+            if a["image_id"] == record["image_id"] and not a["iscrowd"]
+        ]
+        np.testing.assert_array_equal(
+            np.ravel(record.get("keypoints", [])), np.ravel([a["keypoints"] for a in own])
+        )
 
 
-@pytest.mark.parametrize("name", ["yolo_pose", "yolo_segment", "labelme_polygons", "im2rec", "open_images_csv", "coco_panoptic"])
+@pytest.mark.parametrize(
+    "name",
+    ["yolo_pose", "yolo_segment", "labelme_polygons", "im2rec", "open_images_csv", "coco_panoptic"],
+)
 def test_every_command_takes_each_format(formats, name, tmp_path):
     from typer.testing import CliRunner
 
     from rcnn_io.cli.app import app
 
     show = ["--count", 1, "--size", 128, 192, "--augment", "mosaic", "--out", tmp_path / "show"]
-    for command, *flags in (["check"], ["show", *show], ["anchors", "--out", tmp_path / "a.png"], ["pack", tmp_path / "a.rec"]):
-        result = CliRunner().invoke(app, list(map(str, [command, formats / name, *flags])), catch_exceptions=False)
+    for command, *flags in (
+        ["check"],
+        ["show", *show],
+        ["anchors", "--out", tmp_path / "a.png"],
+        ["pack", tmp_path / "a.rec"],
+    ):
+        result = CliRunner().invoke(
+            app, list(map(str, [command, formats / name, *flags])), catch_exceptions=False
+        )
         assert result.exit_code == 0, result.output
     assert len(load_dataset(tmp_path / "a.rec")) == len(load_dataset(formats / name))
 
@@ -173,14 +214,29 @@ def assert_block(roidb, masked=False, **fields):
     assert not masked or masks_of(record).sum() == 1200
 
 
-@pytest.mark.parametrize("name", ["coco_flat_polygon", "coco_no_bbox", "coco_nan_area", "voc_gbk_declared", "jpeg_no_eoi", "png_iccp_bad_crc", "avif", "tiff_rgb_thermal", "coco_ignore_flag"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "coco_flat_polygon",
+        "coco_no_bbox",
+        "coco_nan_area",
+        "voc_gbk_declared",
+        "jpeg_no_eoi",
+        "png_iccp_bad_crc",
+        "avif",
+        "tiff_rgb_thermal",
+        "coco_ignore_flag",
+    ],
+)
 def test_usable_files_load(faults, name):
     assert_block(load_dataset(faults / name), masked=name in ("coco_flat_polygon", "coco_no_bbox"))
 
 
 def test_names_and_ignored_objects(faults):
     assert load_dataset(faults / "voc_gbk_declared").classes[1] == "方块"
-    assert load_dataset(faults / "coco_ignore_flag")[0]["ignore_boxes"].tolist() == [[60, 40, 89, 59]]
+    assert load_dataset(faults / "coco_ignore_flag")[0]["ignore_boxes"].tolist() == [
+        [60, 40, 89, 59]
+    ]
     patches = faults / "objects365_patches"
     assert_block(load_dataset(patches / "objv2_train.json", images=patches / "train"))
 
@@ -209,7 +265,10 @@ def test_repeated_lines_are_counted(faults):
 
 @pytest.mark.parametrize(
     ("name", "kind", "fields"),
-    [("png_rgb_thermal", Kind.ODD_ALPHA, {"alpha": "drop"}), ("png_rgb_12bit", Kind.FEW_BITS, {"bit_depth": 12})],
+    [
+        ("png_rgb_thermal", Kind.ODD_ALPHA, {"alpha": "drop"}),
+        ("png_rgb_12bit", Kind.FEW_BITS, {"bit_depth": 12}),
+    ],
 )
 def test_odd_pixels_are_named_with_their_option(faults, name, kind, fields):
     assert kind in kinds(faults / name) and f"{next(iter(fields))}=" in kind.fix
@@ -218,7 +277,11 @@ def test_odd_pixels_are_named_with_their_option(faults, name, kind, fields):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("coco_normalised", Kind.NORMALISED.title), ("sparse_pickle/gt_roidb.pkl", "py-faster-rcnn"), ("instance_pngs_only", "no XML")],
+    [
+        ("coco_normalised", Kind.NORMALISED.title),
+        ("sparse_pickle/gt_roidb.pkl", "py-faster-rcnn"),
+        ("instance_pngs_only", "no XML"),
+    ],
 )
 def test_unusable_files_say_what_they_are(faults, name, message):
     with pytest.raises(DataError, match=message):
@@ -232,7 +295,12 @@ def yolo(tmp_path):
     for stem in "ab":
         Image.new("RGB", (100, 50)).save(tmp_path / f"images/train/{stem}.jpg")
     (tmp_path / "labels/train/a.txt").write_text("1 0.5 0.5 0.2 0.4\n")
-    lines = ["train: images/train", "val: images/val", "names: [no, 007]", f"download: touch {tmp_path}/ran"]
+    lines = [
+        "train: images/train",
+        "test: images/test",
+        "names: [no, 007]",
+        f"download: touch {tmp_path}/ran",
+    ]
     (tmp_path / "data.yaml").write_text("\n".join(lines))
     return tmp_path
 
@@ -250,6 +318,9 @@ def test_what_a_yolo_folder_lacks_is_reported(yolo):
     assert kinds(yolo) >= {Kind.NO_LABELS, Kind.NO_IMAGE, Kind.NO_SPLIT}
     (yolo / "labels/train/a.txt").write_text("0 0.5 0.5 0.2 0.4\n0 0.5 x 0.2 0.4\n")
     with pytest.raises(DataError, match=r"a\.txt, line 2"):
+        load_dataset(yolo)
+    (yolo / "data.yaml").replace(yolo / "pets.yaml").write_text("names:\n\t0: cat\n")
+    with pytest.raises(DataError, match=r"pets\.yaml is not"):
         load_dataset(yolo)
 
 
@@ -281,7 +352,7 @@ def test_images_alone_load_but_do_not_pass_a_check(shapes_file, tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"images": content["images"]}))
     assert len(load_dataset(tmp_path / "a.json")) == 24
     (folder / "labels.tfrecord").write_text("x")
-    with pytest.raises(DataError, match="1 .tfrecord files. These are read"):
+    with pytest.raises(DataError, match=r"1 .tfrecord files. These are read"):
         load_dataset(folder)
 
 

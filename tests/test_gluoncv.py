@@ -53,13 +53,29 @@ def shards(entry):
 def assert_equals_gluoncvs(net, dataset, batch_size, num_shards, flip, masks=False):
     name = "MaskRCNN" if masks else "FasterRCNN"
     transform = getattr(rcnn, f"{name}DefaultTrainTransform")(
-        net.short, net.max_size, net, ashape=net.ashape, multi_stage=net.num_stages > 1, num_sample=ALL
+        net.short,
+        net.max_size,
+        net,
+        ashape=net.ashape,
+        multi_stage=net.num_stages > 1,
+        num_sample=ALL,
     )
     batchify_fn = getattr(batchify, f"{name}TrainBatchify")(net, num_shards)
-    options = {"masks": masks, "shuffle": False, "flip_p": flip, "num_sample": ALL, "aspect_grouping": False}
+    options = {
+        "masks": masks,
+        "shuffle": False,
+        "flip_p": flip,
+        "num_sample": ALL,
+        "aspect_grouping": False,
+    }
     differing = positives = 0
-    with train_loader(net, dataset, batch_size, num_shards, **options) as loader, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(np.random, "choice", lambda *_, **__: bool(flip))  # how GluonCV draws a mirror
+    with (
+        train_loader(net, dataset, batch_size, num_shards, **options) as loader,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(
+            np.random, "choice", lambda _, p: bool(flip and p[1])
+        )  # how GluonCV draws a mirror
         for ours in loader:
             theirs = batchify_fn([transform(*dataset[row]) for row in ours.index])
             assert list(map(type, ours)) == list(map(type, theirs))
@@ -96,8 +112,12 @@ def test_voc_lists_and_records(fpn, data):
 
 @pytest.mark.parametrize("masks", [False, True])
 def test_validation_batches(fpn, root, masks):
-    dataset = (gluoncv.data.COCOInstance if masks else gluoncv.data.COCODetection)(root, "few").take(5)
-    transform = (rcnn.MaskRCNNDefaultValTransform if masks else rcnn.FasterRCNNDefaultValTransform)(320, 500)
+    dataset = (gluoncv.data.COCOInstance if masks else gluoncv.data.COCODetection)(
+        root, "few"
+    ).take(5)
+    transform = (rcnn.MaskRCNNDefaultValTransform if masks else rcnn.FasterRCNNDefaultValTransform)(
+        320, 500
+    )
     batchify_fn = batchify.Tuple(*[batchify.Append() for _ in range(3 - masks)])
     with val_loader(fpn, dataset, 2, masks=masks) as loader:
         batches = list(loader)

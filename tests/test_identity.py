@@ -118,7 +118,7 @@ def test_steps_that_do_nothing_change_nothing(varied):
 
 
 def test_classes_never_wrap(record):
-    with pytest.raises(DataError, match="record 0.*class is too large"):
+    with pytest.raises(DataError, match=r"record 0.*class is too large"):
         small_loader([{**record, "gt_classes": [2**32 + 1, 1]}], 1)
 
 
@@ -154,7 +154,10 @@ def test_fitted_boxes_lie_on_their_masks(tmp_path, step):
             around, own = np.zeros_like(mask), np.zeros_like(mask)
             around[y.min() : y.max() + 1, x.min() : x.max() + 1] = True
             own[box[1] : box[3] + 1, box[0] : box[2] + 1] = True
-            assert iou(around, own) > 0.8 or np.abs(box[:4] - (x.min(), y.min(), x.max(), y.max())).max() <= 3
+            assert (
+                iou(around, own) > 0.8
+                or np.abs(box[:4] - (x.min(), y.min(), x.max(), y.max())).max() <= 3
+            )
 
 
 def test_stray_bytes_do_not_hide_later_damage(record):

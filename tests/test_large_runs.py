@@ -26,7 +26,9 @@ def test_a_mix_joins_classes_and_keeps_its_shares(shapes):
     for own, record in zip(small, mixed[24:]):
         names = [mixed.classes[number] for number in record["gt_classes"]]
         assert names == [small.classes[number] for number in own["gt_classes"]]
-    parts = [small_loader(mixed, shuffle=True, num_parts=2, part_index=n, workers=0) for n in (0, 1)]
+    parts = [
+        small_loader(mixed, shuffle=True, num_parts=2, part_index=n, workers=0) for n in (0, 1)
+    ]
     rows = np.array([row for _ in range(8) for part in parts for row in rows_of(part)])
     assert abs(np.mean(rows >= 24) - 0.75) < 0.02 and len(set(rows)) > 22
     parts[0].reset()
@@ -37,8 +39,13 @@ def test_a_mix_joins_classes_and_keeps_its_shares(shapes):
 
 
 def parts_of(roidb, count, batch_size, state=None, **options):
-    options.update(shuffle=True, augment=[Flip(), rcnn_io.Mosaic(0.5)], pad_to=(160, 160), workers=0)
-    parts = [small_loader(roidb, batch_size, num_parts=count, part_index=n, **options) for n in range(count)]
+    options.update(
+        shuffle=True, augment=[Flip(), rcnn_io.Mosaic(0.5)], pad_to=(160, 160), workers=0
+    )
+    parts = [
+        small_loader(roidb, batch_size, num_parts=count, part_index=n, **options)
+        for n in range(count)
+    ]
     for part in parts if state else ():
         part.load_state_dict(json.loads(json.dumps(state)))
     return parts
@@ -46,7 +53,9 @@ def parts_of(roidb, count, batch_size, state=None, **options):
 
 def samples_of(parts):
     batches = [batch for part in parts for batch in part]
-    return {row: sample for batch in batches for row, sample in zip(batch.index, rcnn_io.unpad(batch))}
+    return {
+        row: sample for batch in batches for row, sample in zip(batch.index, rcnn_io.unpad(batch))
+    }
 
 
 @pytest.mark.parametrize("grouping", [False, True])
@@ -81,7 +90,10 @@ def served(folder):
             path = Path(folder, self.path[1:])
             if not path.is_file():
                 return self.send_error(404)
-            data, part = path.read_bytes(), re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+            data, part = (
+                path.read_bytes(),
+                re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""),
+            )
             data = data[int(part[1]) : int(part[2]) + 1] if part else data
             self.send_response(206 if part else 200)
             self.send_header("Content-Length", len(data))

@@ -184,7 +184,7 @@ def test_retries_of_a_stalled_read_take_no_more_threads(shapes):
     try:
         with small_loader(roidb, timeout=0.05) as loader:
             for _ in range(12):
-                with pytest.raises(DataError, match="00001.jpg has stalled"):
+                with pytest.raises(DataError, match=r"00001.jpg has stalled"):
                     next(loader)
             assert len(worker_threads()) - before <= 4
             release.set()

@@ -278,7 +278,9 @@ def test_the_test_loader_covers_every_image_once_through_forward(varied, parts):
 
 
 def test_the_test_loader_per_device_and_with_proposals(varied):
-    roidb = [{**record, "gt_classes": np.arange(len(record["boxes"])) == 0} for record in varied[:4]]
+    roidb = [
+        {**record, "gt_classes": np.arange(len(record["boxes"])) == 0} for record in varied[:4]
+    ]
     roidb = [{**record, "gt_classes": record["gt_classes"].astype(int)} for record in roidb]
     with rcnn_io.TestLoader(roidb, CFG, 2, per_device=True) as loader:
         im_info, batch = next(loader)

@@ -31,7 +31,7 @@ CFG = Config(scales=[(96, 144)], round_boxes=False, rpn_batch_size=-1, keypoint_
 GEOMETRY = [
     Flip(), Flip(vertical=True), Crop(), ScaleJitter((0.7, 1.6)), ScaleJitter((0.7, 1.6), (128, 128)),
     Affine(0.2, 0), Affine(0.1, 30), Tile(80),
-]  # fmt: skip
+]
 MIXING = [Mosaic(1), Mosaic(0.5), CopyPaste(1)]
 
 
@@ -52,7 +52,9 @@ def painted(tmp_path_factory):
     for row, (height, width) in enumerate([(96, 144), (120, 150), (140, 100), (96, 96)]):
         pixels, third = np.zeros((height, width, 3), np.uint8), width // 3
         tops, classes = rng.integers(0, height - 40, 3), rng.permutation(3) + 1
-        boxes = [[n * third + 2, top, n * third + third - 4, top + 39] for n, top in enumerate(tops)]
+        boxes = [
+            [n * third + 2, top, n * third + third - 4, top + 39] for n, top in enumerate(tops)
+        ]
         for (x1, y1, x2, y2), number in zip(boxes, classes):
             pixels[y1 : y2 + 1, x1 : x2 + 1, number - 1] = 255
         keys = {"gt_classes": classes, "segmentation": list(map(outline, boxes))}
@@ -114,10 +116,16 @@ def posed(tmp_path_factory):
         cv2.circle(pixels, (int(x), int(y)), 6, colour.tolist(), -1)
     box = [40, 20, 100, 80]
     keys = {"keypoints": [[[*point, 2] for point in points]], "segmentation": [outline(box)]}
-    return rcnn_io.append_flipped([record_of(tmp_path_factory.mktemp("posed"), pixels, [box], **keys)])
+    return rcnn_io.append_flipped(
+        [record_of(tmp_path_factory.mktemp("posed"), pixels, [box], **keys)]
+    )
 
 
-@pytest.mark.parametrize("step", [*GEOMETRY, *MIXING, MixUp(1), Shear(), identity, rcnn_io.ColorJitter()], ids=lambda step: type(step).__name__)
+@pytest.mark.parametrize(
+    "step",
+    [*GEOMETRY, *MIXING, MixUp(1), Shear(), identity, rcnn_io.ColorJitter()],
+    ids=lambda step: type(step).__name__,
+)
 def test_keypoints_stay_on_their_dots_and_a_mirror_swaps_them(posed, step):
     found = mirrored = 0
     for batch in epoch(list(posed) * 10, 2, CFG, keypoints=True, augment=[step]):
@@ -152,15 +160,24 @@ def test_keypoints_go_through_a_pack_and_back_to_coco(data, tmp_path):
 
 
 def test_mixed_batches_depend_only_on_their_position(painted, tmp_path):
-    options = {"augment": [Flip(), CopyPaste(), Mosaic(0.5), MixUp()], "masks": "box", "shuffle": True}
+    options = {
+        "augment": [Flip(), CopyPaste(), Mosaic(0.5), MixUp()],
+        "masks": "box",
+        "shuffle": True,
+    }
     rcnn_io.pack_roidb(painted, tmp_path / "a.rec")
     expected = epoch(painted, workers=0, **options)
-    assert_same(epoch(rcnn_io.load_roidb(tmp_path / "a.rec"), workers=3, cache=2**20, **options), expected)
+    assert_same(
+        epoch(rcnn_io.load_roidb(tmp_path / "a.rec"), workers=3, cache=2**20, **options), expected
+    )
 
 
 def test_a_step_ends_at_its_epoch_and_a_resume_knows_it(painted):
     steps = [Until(1, Mosaic(1))]
-    with small_loader(painted, augment=steps) as loader, small_loader(painted, augment=steps) as resumed:
+    with (
+        small_loader(painted, augment=steps) as loader,
+        small_loader(painted, augment=steps) as resumed,
+    ):
         assert max(batch["gt_boxes"].shape[1] for batch in loader) > 3
         resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
         with small_loader(painted) as plain:
@@ -171,9 +188,9 @@ def test_a_step_ends_at_its_epoch_and_a_resume_knows_it(painted):
 
 
 def test_steps_that_cannot_work_are_refused_at_once(clip, painted):
-    with pytest.raises(ConfigError, match="Mosaic.*frames"):
+    with pytest.raises(ConfigError, match=r"Mosaic.*frames"):
         small_loader(clip, frames="pair", augment=[Mosaic()])
-    with pytest.raises(DataError, match="record 1.*segmentation"):
+    with pytest.raises(DataError, match=r"record 1.*segmentation"):
         small_loader(changed(painted, 1, segmentation=None), augment=[CopyPaste()])
 
 
@@ -210,7 +227,9 @@ def test_test_tiles_cover_an_image_with_one_decode_and_merge(aerial):
                 np.testing.assert_array_equal(tile.transpose(1, 2, 0), pixels[own])
                 boxes = roidb[0]["boxes"] - (left, top, left, top)
                 windows.append(window)
-                found.append(boxes[((boxes[:, :2] < 128) & (boxes[:, 2:] >= 0)).all(1)].clip(0, 127))
+                found.append(
+                    boxes[((boxes[:, :2] < 128) & (boxes[:, 2:] >= 0)).all(1)].clip(0, 127)
+                )
                 seen[own] = True
         assert seen.all() and loader.stats()["decodes"] == 1
     assert len(np.unique(windows, axis=0)) == len(windows)

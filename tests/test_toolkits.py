@@ -3,11 +3,12 @@
 import importlib
 from types import SimpleNamespace as Settings
 
+import cv2
 import numpy as np
 import oracle
 import pytest
 from easydict import EasyDict
-from helpers import pyramid
+from helpers import pyramid, reference_mask
 
 import rcnn_io
 from rcnn_io import Config, ConfigError, DataWarning
@@ -26,15 +27,31 @@ def tree():
 
 
 def test_the_tester_has_a_short_last_batch_and_reads_its_scales_again(varied, tree):
-    with deformable.TestLoader(varied[:5], tree, batch_size=2, shuffle=False, has_rpn=True) as loader:
-        assert not loader.shuffle and [name for name, _ in loader.provide_data[0]] == ["data", "im_info"]
+    with deformable.TestLoader(
+        varied[:5], tree, batch_size=2, shuffle=False, has_rpn=True
+    ) as loader:
+        assert not loader.shuffle and [name for name, _ in loader.provide_data[0]] == [
+            "data",
+            "im_info",
+        ]
         for short in (64, 128):
             tree.SCALES = [(short, 300)]
             loader.reset()
             batches = list(loader)
-            assert [(len(info), len(batch.data)) for info, batch in batches] == [(2, 2), (2, 2), (1, 1)]
+            assert [(len(info), len(batch.data)) for info, batch in batches] == [
+                (2, 2),
+                (2, 2),
+                (1, 1),
+            ]
             assert {min(own[0].shape[2:]) for _, batch in batches for own in batch.data} == {short}
             assert batches[0][0][0][0, 2] == np.float32(short / 480)
+
+
+def test_a_test_at_several_scales_keeps_every_device_bound(varied, tree):
+    tree.TEST_SCALES = [(64, 300), (128, 300)]
+    with deformable.TestLoader(varied[:3], tree, batch_size=2, has_rpn=True) as loader:
+        _, (im_info, batch) = loader
+    assert (len(im_info), len(batch.data), len(batch.provide_data)) == (1, 2, 2)
 
 
 def test_training_batches_are_per_device(varied, tree):
@@ -44,6 +61,9 @@ def test_training_batches_are_per_device(varied, tree):
     with fcis.AnchorLoader(features, varied, config=tree, batch_size=2, ctx=TWO) as loader:
         data, _, boxes, masks = next(loader).data[1]
         assert masks.shape == (boxes.shape[1], *data.shape[2:])
+        stored = reference_mask(varied[1]["segmentation"][0], 427, 640).astype(float)
+        expected = cv2.resize(stored, data.shape[:1:-1])  # to the size, not by the scale
+        np.testing.assert_allclose(masks[0].asnumpy(), expected, atol=0.01)
         assert loader.label_name[0] == "proposal_label"
     with fcis.TestLoader(varied[:3], tree, 2, has_rpn=True) as loader:
         assert [len(batch.data) for batch in loader] == [2, 1]
@@ -101,9 +121,14 @@ def test_video_training_batches(clip, tree):
 
 
 def test_mx_rcnn_has_rgb_means_and_its_negatives_win(varied):
-    generator, sampler = mx_rcnn.AnchorGenerator(16, (2, 4)), mx_rcnn.AnchorSampler(batch_rois=10**6)
+    generator, sampler = (
+        mx_rcnn.AnchorGenerator(16, (2, 4)),
+        mx_rcnn.AnchorSampler(batch_rois=10**6),
+    )
     arguments = varied[:8], 1, 200, 320
-    with mx_rcnn.AnchorLoader(*arguments, (1, 2, 3), (1, 1, 1), pyramid((16,)), generator, sampler) as loader:
+    with mx_rcnn.AnchorLoader(
+        *arguments, (1, 2, 3), (1, 1, 1), pyramid((16,)), generator, sampler
+    ) as loader:
         batches = list(loader)
     with mx_rcnn.TestLoader(*arguments, (0, 0, 0), (1, 1, 1)) as loader:
         shift = next(loader).data[0] - batches[0].data[0]
@@ -126,7 +151,9 @@ def step(name, **attributes):
 def simpledet_steps(*more):
     sizes = Settings(short=96, long=160, max_num_gt=20, max_len_gt_poly=16)
     anchors = Settings(
-        generate=Settings(stride=(8, 16), short=(12, 6), long=(20, 10), scales=4, aspects=(0.5, 1, 2)),
+        generate=Settings(
+            stride=(8, 16), short=(12, 6), long=(20, 10), scales=4, aspects=(0.5, 1, 2)
+        ),
         assign=Settings(allowed_border=0, pos_thr=0.7, neg_thr=0.3, min_pos_thr=0),
         sample=Settings(image_anchor=10**6, pos_fraction=0.5),
     )
@@ -143,7 +170,9 @@ def simpledet_steps(*more):
 
 def test_simpledets_flipped_records_hold_unmirrored_boxes(varied):
     record = {"image_url": varied[0]["image"], "im_id": 7, "h": 480, "w": 640, "flipped": True}
-    record.update(gt_bbox=[[50, 100, 249, 299]], gt_class=[3], gt_poly=[[[50, 100, 250, 100, 50, 300]]])
+    record.update(
+        gt_bbox=[[50, 100, 249, 299]], gt_class=[3], gt_poly=[[[50, 100, 250, 100, 50, 300]]]
+    )
     names = ["im_info", "gt_bbox", "gt_poly", "rpn_cls_label", "im_id"]
     with simpledet.AnchorLoader([record], simpledet_steps(), ["data"], names) as loader:
         batch = next(loader)

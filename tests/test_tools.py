@@ -2,13 +2,16 @@
 
 import json
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, python
+from helpers import ROOT, python, script
+from pycocotools.coco import COCO
 
 mx = pytest.importorskip("mxnet")
 SMALL = ["--scale", 64, 96, "--rois", 8, "--width", 8, "--ctx", "cpu0", "cpu1"]
@@ -76,6 +79,59 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(shapes_file, tmp_path):
     whole, resumed = weights(tmp_path / "whole", 8), weights(tmp_path / "broken", 8)
     for name in whole:
         np.testing.assert_allclose(resumed[name], whole[name], atol=1e-6, err_msg=name)
+
+
+def test_a_signal_saves_and_validation_is_logged(shapes_file, tmp_path):
+    flags = ["--model", "fpn", "--data", shapes_file, "--val-data", shapes_file, *SMALL]
+    command = [sys.executable, ROOT / "tools/train.py", *flags, "--epochs", 999, "--run", tmp_path]
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "validation AP50" in line)
+        process.terminate()
+        process.communicate(timeout=60)
+    assert process.returncode == 128 + signal.SIGTERM
+    assert weights(tmp_path, json.loads((tmp_path / "checkpoint.json").read_text())["step"])
+    assert json.loads((tmp_path / "validation.jsonl").read_text().splitlines()[0])["step"] == 3
+
+
+def test_fine_tuning_keeps_all_but_the_class_layers_and_predicts_in_tiles(shapes_file, tmp_path):
+    first, second, out = (tmp_path / name for name in ("first", "second", "out"))
+    common = ["--images", shapes_file.parent / "images", "--ctx", "cpu0", "--max-steps", 2]
+    tool("train.py", "--model", "mask", "--data", shapes_file, *SMALL, *common, "--run", first)
+    content = json.loads(shapes_file.read_text())
+    content["categories"].append({"id": 70, "name": "star"})
+    (tmp_path / "more.json").write_text(json.dumps(content))
+    more = ["--data", tmp_path / "more.json", "--lr", 1e-9, "--tile", 96, "--augment", "copy-paste"]
+    tool("train.py", "--init", first, *more, *common, "--run", second)
+    before, after = weights(first, 2), weights(second, 2)
+    np.testing.assert_allclose(after["fc6_weight"], before["fc6_weight"], atol=1e-6)
+    assert (len(before["class_score_bias"]), len(after["class_score_bias"])) == (4, 5)
+
+    tool("predict.py", shapes_file.parent / "images/00001.jpg", "--run", second, "--out", out)
+    results = COCO(out / "images.json").loadRes(str(out / "results.json")).dataset["annotations"]
+    assert results and {each["category_id"] for each in results} <= {1, 2, 3, 70}
+    assert len(list((out / "pictures").iterdir())) == 1
+    plain = """
+        import sys, mxnet as mx
+        symbol, weights, statistics = mx.model.load_checkpoint(sys.argv[1], 0)
+        inputs = {"data": mx.nd.ones((1, 3, 64, 96)), "im_info": mx.nd.array([[64, 96, 1]])}
+        scores, _ = symbol.bind(mx.cpu(), {**weights, **inputs}, aux_states=statistics).forward()
+        print(scores.asnumpy().shape, "rcnn_io" in sys.modules)
+    """
+    assert script(plain, second / "inference") == "(1, 300, 5) False\n"
+
+
+def test_a_released_run_evaluates_and_resumes(shapes_file, tmp_path):
+    """Its large arrays are set to constants, so that it compresses."""
+    run = tmp_path / "run"
+    shutil.unpack_archive(ROOT / "tests/stored/run.zip", run)
+    common = ["--data", shapes_file, "--run", run]
+    tool("evaluate.py", *common)
+    scores = (run / "scores.json").read_text()
+    failed = python(ROOT / "tools/evaluate.py", "--data", tmp_path / "none.json", "--run", run)
+    assert failed.returncode and (run / "scores.json").read_text() == scores
+    flags = ["--model", "mask", "--scale", 64, 96, "--rois", 8, "--width", 2, "--max-steps", 4]
+    assert "step 4/4" in tool("train.py", *flags, *common, "--resume")
+    assert json.loads((run / "checkpoint.json").read_text())["loader"]["epoch"] == 1
 
 
 def test_two_workers_end_with_equal_weights(shapes, tmp_path):

@@ -18,12 +18,17 @@ def test_targets_are_the_files(shapes):
     for record, target in zip(shapes, targets):
         np.testing.assert_allclose(target["boxes"], record["boxes"] + (0, 0, 1, 1), atol=1e-3)
         size = record["height"], record["width"]
-        masks = [reference_mask([list(map(float, part)) for part in each], *size) for each in record["segmentation"]]
+        masks = [
+            reference_mask([list(map(float, part)) for part in each], *size)
+            for each in record["segmentation"]
+        ]
         np.testing.assert_array_equal(target["masks"], masks)
 
 
 def test_a_box_of_one_pixel_has_an_area_and_keypoints_follow(tmp_path):
-    record = record_of(tmp_path, np.full((8, 8, 3), 255, np.uint8), [[2, 3, 2, 3]], keypoints=[[[2.5, 3.5, 2]]])
+    record = record_of(
+        tmp_path, np.full((8, 8, 3), 255, np.uint8), [[2, 3, 2, 3]], keypoints=[[[2.5, 3.5, 2]]]
+    )
     (image,), (target,) = next(train_loader([record], keypoints=True, augment=[rcnn_io.Flip(1)]))
     assert target["boxes"].tolist() == [[5, 3, 6, 4]] and image.max() == 1
     assert target["keypoints"].tolist() == [[[5.5, 3.5, 2]]]
@@ -41,6 +46,10 @@ def test_mask_rcnn_trains_a_step_and_is_scored(shapes):
     torch.optim.SGD(model.parameters(), 1e-5).step()
     assert loss.isfinite() and model.roi_heads.mask_predictor.mask_fcn_logits.weight.grad.any()
     (found,) = model.eval()(next(train_loader(shapes[:1]))[0])
-    boxes, scores, labels, masks = (found[key].detach() for key in ("boxes", "scores", "labels", "masks"))
-    results = rcnn_io.to_coco_results(shapes, 0, boxes, scores, labels, 1, masks, continuous=True, mask_form="full")
+    boxes, scores, labels, masks = (
+        found[key].detach() for key in ("boxes", "scores", "labels", "masks")
+    )
+    results = rcnn_io.to_coco_results(
+        shapes, 0, boxes, scores, labels, 1, masks, continuous=True, mask_form="full"
+    )
     assert list(rcnn_io.evaluate(shapes, results)) == ["bbox", "segm"]

@@ -44,7 +44,9 @@ def images(path: Path, roidb: rcnn_io.Roidb, folder: Path) -> list[Passes]:
     pipeline = Pipeline(2, 1, None, exec_async=False, exec_pipelined=False, prefetch_queue_depth=1)
     with pipeline:
         data, _ = fn.readers.file(files=[file for pair in pairs for file in pair])
-        pixels = fn.resize(fn.decoders.image(data), resize_shorter=800, max_size=1280, antialias=False)
+        pixels = fn.resize(
+            fn.decoders.image(data), resize_shorter=800, max_size=1280, antialias=False
+        )
         pixels = fn.crop_mirror_normalize(pixels, mean=CFG.pixel_means, dtype=types.FLOAT)
         pipeline.set_outputs(fn.pad(pixels, axes=(1, 2), align=32))
     pipeline.build()

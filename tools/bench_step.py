@@ -24,7 +24,9 @@ STRIDES, SIZE, OBJECTS, REPEATS = (4, 8, 16, 32, 64), (800, 1088), 8, 20
 
 def host_ms(symbol: Any, inputs: dict[str, Any], ctx: mx.Context) -> float:
     """The CPU time of all threads, for one forward pass."""
-    executor = symbol.bind(ctx, {name: mx.nd.array(inputs[name], ctx) for name in symbol.list_arguments()})
+    executor = symbol.bind(
+        ctx, {name: mx.nd.array(inputs[name], ctx) for name in symbol.list_arguments()}
+    )
     rounds = []
     for _ in range(5):
         start = time.process_time()
@@ -51,12 +53,15 @@ def operators(ctx: mx.Context) -> None:
         inputs[f"score{stride}"] = rng.normal(0, 1, (1, 6, *cells))
         inputs[f"delta{stride}"] = rng.normal(0, 0.1, (1, 12, *cells))
     scores, deltas = ([mx.sym.var(f"{name}{s}") for s in STRIDES] for name in ("score", "delta"))
-    rois, _ = rcnn_io.pyramid_proposals(scores, deltas, mx.sym.var("im_info"), pre_nms=2000, post_nms=2000)
+    rois, _ = rcnn_io.pyramid_proposals(
+        scores, deltas, mx.sym.var("im_info"), pre_nms=2000, post_nms=2000
+    )
     print(f"pyramid_proposals: {host_ms(rois, inputs, ctx):.2f} ms")
     for form in ("box", "full"):
         truth = mx.sym.var("rois"), mx.sym.var("gt_boxes"), rcnn_io.RoiConfig(81, 512)
         targets = rcnn_io.proposal_targets(*truth, gt_masks=mx.sym.var(form), masks=form)
-        print(f"proposal_targets, {form} masks: {host_ms(mx.sym.Group(list(targets.values())), inputs, ctx):.2f} ms")
+        ms = host_ms(mx.sym.Group(list(targets.values())), inputs, ctx)
+        print(f"proposal_targets, {form} masks: {ms:.2f} ms")
 
 
 def binds(roidb: rcnn_io.Roidb, contexts: list[mx.Context], steps: int) -> None:
@@ -65,7 +70,9 @@ def binds(roidb: rcnn_io.Roidb, contexts: list[mx.Context], steps: int) -> None:
     roidb = roidb[np.arange(steps * len(contexts)) % len(roidb)]
     shapes = rcnn_io.suggest_shapes(roidb, detector.cfg, len(contexts), aspect_grouping=8)
     options: dict[str, Any] = {"anchor_ratios": RATIOS, "aspect_grouping": 8, "seed": 0, **shapes}
-    with rcnn_io.PyramidAnchorIterator(detector.features(), roidb, detector.cfg, len(contexts), True, contexts, **options) as loader:
+    with rcnn_io.PyramidAnchorIterator(
+        detector.features(), roidb, detector.cfg, len(contexts), True, contexts, **options
+    ) as loader:
         module = training.make_module(detector, loader, None)
         module.init_params()
         executors: dict[Any, list[Any]] = {}

@@ -26,9 +26,7 @@ class Buckets(mx.mod.BucketingModule):  # type: ignore[misc]
     """Binds and tunes each shape once. It saves as a `Module` does, with the optimizer's state."""
 
     def save(self, prefix: str, step: int, optimizer: bool) -> None:
-        mx.model.save_checkpoint(
-            prefix, step, self.symbol, *self.get_params()
-        )
+        mx.model.save_checkpoint(prefix, step, self.symbol, *self.get_params())
         if optimizer:
             self._curr_module.save_optimizer_states(f"{prefix}-{step:04d}.states")
 

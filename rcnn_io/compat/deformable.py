@@ -46,6 +46,8 @@ class PyramidAnchorIterator(_forks.Rereading, loaders.PyramidAnchorIterator):
 class TestLoader(_forks.TestLoader):
     """Yields `(im_info, batch)`, with one image for each device. The last batch may have fewer.
 
+    With several TEST_SCALES, its idle devices repeat its last image, and only `im_info` is short.
+
     Args:
         roidb, config, batch_size, shuffle: As for `rcnn_io.TestLoader`.
         has_rpn: True gives `data` and `im_info`. False gives `data`, and all of a record's boxes
@@ -56,6 +58,15 @@ class TestLoader(_forks.TestLoader):
         if self.has_rpn:
             return Request.for_test()
         return Request(("rois",), Wanted.EVERYTHING, is_test=True, boxes=Proposals(merged=True))
+
+    def _yielded(self, batch: DataBatch) -> Any:
+        # The fork's module cannot go back to all its devices after a batch on fewer, as a further
+        # scale needs. Its testers stop at the end of `im_info`, so they never see the repeats.
+        if len(setting(self.cfg, "TEST_SCALES", ())) > 1:
+            idle = len(self.slices) - len(batch.data)
+            for entries in (batch.data, batch.provide_data, batch.provide_label):
+                entries += entries[-1:] * idle
+        return self.im_info, batch
 
 
 class ROIIter(_forks.Rereading):

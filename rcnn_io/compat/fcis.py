@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from typing_extensions import Unpack
 
 from rcnn_io.compat import _forks
-from rcnn_io.config import ConfigLike
+from rcnn_io.config import Config, ConfigLike
+from rcnn_io.dialect import Dialect
 from rcnn_io.errors import ConfigError
 from rcnn_io.fields.select import Request
 from rcnn_io.keywords import AnchorOptions
 from rcnn_io.mx import loaders
 from rcnn_io.mx.iterator import DataBatch
+from rcnn_io.mx.shapes import SymbolSizes
+from rcnn_io.targets.anchors import Anchors
 from rcnn_io.targets.labels import DENSE
 from rcnn_io.types import Records
 
@@ -61,6 +65,10 @@ class AnchorLoader(_forks.Rereading, loaders.AnchorLoader):
             aspect_grouping=aspect_grouping,
             **options,
         )
+
+    def _request(self, config: Config, anchors: Anchors, sizes: SymbolSizes) -> Request:
+        dialect = Dialect("fcis", masks_to_size=True)
+        return replace(super()._request(config, anchors, sizes), dialect=dialect)
 
     def _default_options(self) -> Mapping[str, Any]:
         return {

@@ -20,7 +20,7 @@ from rcnn_io.roidb import BACKGROUND, Roidb
 from rcnn_io.types import PathLike
 
 _COLUMNS = ("imageid", "labelname", "xmin", "ymin", "xmax", "ymax")
-_FLAGS = {"": False, "0": False, "-1": False, "1": True, "false": False, "true": True}
+_FLAGS = {"": 0, "0": 0, "0.0": 0, "-1": 0, "-1.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 _LARGEST_SHARE = 1.5
 
 
@@ -141,8 +141,8 @@ def _read_rows(file: Path, rows: _Rows, findings: Findings) -> None:
         try:
             image, label, *corners = pick(cells)
             box = list(map(float, corners))
-            group = False if group_column is None else _FLAGS[cells[group_column].strip().lower()]
-            if max(box) > _LARGEST_SHARE or not image or not label:
+            group = 0 if group_column is None else _FLAGS[cells[group_column].strip().lower()]
+            if max(box) > _LARGEST_SHARE or not image or not label or "\0" in image:
                 raise ValueError
         except (ValueError, LookupError):
             detail = (
@@ -166,7 +166,10 @@ def _classes(
     tables = [table for table in tables if table != file]
     if tables:
         table = min(tables, key=lambda each: ("boxable" not in each.name, each.name))
-        described = {cells[0].strip(): assemble.plain_name(cells[-1]) for _, cells in _table(table)}
+        for line, (label, *others) in _table(table):
+            if not others or not others[0].strip():
+                raise DataError(f"{table}, line {line} has no name after {label!r}. Give it one.")
+            described[label.strip()] = assemble.plain_name(others[0])
         described.pop("LabelName", None)
     for label in sorted(used):
         described.setdefault(label, label)

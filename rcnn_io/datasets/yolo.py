@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -68,11 +69,9 @@ def load_yolo(
 
 
 def is_description(path: Path) -> bool:
-    try:
-        description = _describe(path)
-    except DataError:
-        return False
-    return bool(description.names or description.train)
+    """By its text, so that one with a fault is reported, and not passed over."""
+    text = sources.read_range(str(path), 0, limits.TEXT_BYTES).replace(b"\0", b"")
+    return any(re.match(rb"\W*(names|train)\W*:", line) for line in text.splitlines())
 
 
 def read_yolo(path: str, options: ReadOptions, findings: Findings) -> Roidb:
@@ -131,7 +130,8 @@ def _describe(path: Path) -> _Description:
         # Every value stays text, or classes such as `no` and `007` would become False and 7.
         tree = yaml.load(stream, yaml.BaseLoader)
         if isinstance(tree, dict):
-            tree = {key: value for key, value in tree.items() if value not in ("", "null", "~")}
+            empty = ("", "null", "~")
+            tree = {key.strip(): value for key, value in tree.items() if value not in empty}
         return msgspec.convert(tree, _Description, strict=False)
     except (yaml.YAMLError, RecursionError, msgspec.ValidationError) as error:
         cause = " ".join(str(error).split())

@@ -18,6 +18,7 @@ from rcnn_io.sample.drawing import SamplePlan
 from rcnn_io.sample.scene import Layer, Scene
 from rcnn_io.sample.segmentation import Outline, RecordMasks
 from rcnn_io.sample.store import read_patiently
+from rcnn_io.sample.warp import Warp
 from rcnn_io.types import Array, Matrix, Size
 
 
@@ -66,6 +67,8 @@ class FullMasks(Outlines):
         binary = self._dialect.binary_masks
         for (layer, outline), plane in zip(each_outline(scene), out):
             matrix = layer.matrix
+            if self._dialect.masks_to_size:
+                matrix = affine.compose(_stretch(scene.plan.warp), matrix)
             if binary and outline.polygons and layer.window != (0, 0, 0, 0):
                 outline = _redrawn(outline, matrix, scene.plan.warp.size)
                 matrix = affine.IDENTITY
@@ -111,6 +114,12 @@ def each_outline(scene: Scene) -> Iterator[tuple[Layer, Outline]]:
     for layer in scene.layers:
         for outline in layer.objects.annotations["masks"]:
             yield layer, outline
+
+
+def _stretch(warp: Warp) -> Matrix:
+    factor = warp.scale / warp.plan.zoom
+    down, across = (new / (old * factor) for new, old in zip(warp.size, warp.plan.size))
+    return across, 0, 0, 0, down, 0
 
 
 def _redrawn(outline: Outline, matrix: Matrix, size: Size) -> Outline:
