@@ -5,10 +5,10 @@ from __future__ import annotations
 import io
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from rcnn_io import limits, sources
 from rcnn_io.errors import DataError
@@ -46,6 +46,7 @@ def open_image(data: bytes | BinaryIO, name: str) -> Iterator[Image.Image]:
     try:
         with Image.open(stream, formats=_FORMATS) as image:
             check_pixels(name, image.height, image.width)
+            _refuse_truncation(image)
             yield image
     except DataError:
         raise
@@ -54,6 +55,22 @@ def open_image(data: bytes | BinaryIO, name: str) -> Iterator[Image.Image]:
         raise undecodable(name, cause) from error
     except (*_DECODING_ERRORS, Image.DecompressionBombError) as error:
         raise undecodable(name, str(error).rstrip(".")) from error
+
+
+def _refuse_truncation(image: Any) -> None:
+    """Importing GluonCV tells Pillow, for the whole process, to make up a cut file's pixels."""
+    if not ImageFile.LOAD_TRUNCATED_IMAGES or not image.tile:
+        return
+    read = getattr(image, "load_read", image.fp.read)
+
+    def read_or_raise(count: int) -> bytes:
+        with suppress(IndexError, struct.error):
+            data: bytes = read(count)
+            if data:
+                return data
+        raise OSError("image file is truncated")
+
+    image.load_read = read_or_raise
 
 
 def header(source: Any) -> tuple[Size, int]:

@@ -61,7 +61,7 @@ def varied(tmp_path_factory):
         boxes = np.hstack([low, low + sides - 1])
         keys = {"gt_classes": rng.integers(1, 81, count), "segmentation": list(map(outline, boxes))}
         if row % 9 == 4:
-            keys["ignore_boxes"] = [[20, 30, 300, 330]]
+            keys["ignore_boxes"] = np.array([[20, 30, 300, 330]])
         records.append(record_of(folder, pixels, boxes, f"{row}.jpg", **keys))
     return rcnn_io.Roidb(records, ["__background__", *map(str, range(80))])
 

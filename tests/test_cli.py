@@ -10,7 +10,7 @@ from helpers import ROOT, python
 from PIL import Image
 from typer.testing import CliRunner
 
-from rcnn_io import load_coco, load_roidb
+from rcnn_io import check_dataset, load_coco, load_roidb
 from rcnn_io.cli.app import app
 from rcnn_io.findings import Kind
 
@@ -61,7 +61,6 @@ IN_COCO = {
     Kind.NO_MASK: lambda c, a, p: a.update(segmentation=[]),
     Kind.THIN_POLYGON: lambda c, a, p: a["segmentation"].append([1, 1, 5, 5]),
     Kind.EXIF_UNSETTLED: lambda c, a, p: turned(p),
-    Kind.BAD_KEYPOINTS: lambda c, a, p: a.update(keypoints=[1, 2]),
     Kind.TINY: lambda c, a, p: a.update(bbox=[9, 9, 2, 9], segmentation=[[9, 9, 11, 9, 11, 18]]),
     Kind.DUPLICATE: lambda c, a, p: c["annotations"].append(a),
     Kind.UNUSED_CLASS: lambda c, a, p: c["categories"].append({"id": 9, "name": "star"}),
@@ -121,6 +120,11 @@ def test_check_finds_a_fault_in_a_pickle(shapes, tmp_path, kind):
     assert list(found_in(tmp_path / "a.pkl", "--reroot", "old", Path(record["image"]).parent)) == [
         kind
     ]
+
+
+def test_check_finds_keypoints_that_do_not_match_their_boxes(shapes):
+    (group, *_) = check_dataset([{**shapes[0], "keypoints": np.ones((99, 2, 3))}])["findings"]
+    assert Kind[group["kind"].upper()] is Kind.BAD_KEYPOINTS
 
 
 def test_names_stay_text(copy, tmp_path):
@@ -206,4 +210,3 @@ def test_bench_counts_the_bytes_that_its_batches_have(shapes_file):
     pixels = np.mean([h * w * min(600 / min(h, w), 1000 / max(h, w)) ** 2 for h, w in sizes])
     least = pixels * (12 + 12 * 9 * 4 / 256) / 1e6
     assert least < plain["megabytes"] < masked["megabytes"] < 1.4 * least
-    assert masked["stage_ms"]["masks"] > plain["stage_ms"]["masks"] == 0

@@ -211,12 +211,13 @@ def test_stats_and_their_callback(varied, caplog):
                 callback(None)
     canvas = sum(batch["data"][:, 0].size for batch in batches)
     pixels = sum(batch["im_info"][:, :2].prod(1).sum() for batch in batches)
-    assert (stats["images"], stats["boxes"]) == (78, 648)
+    boxes = sum(len(record["boxes"]) for record in varied)
+    assert (stats["images"], stats["boxes"]) == (78, boxes)
     assert stats["padding_share"] == pytest.approx(1 - pixels / canvas)
     assert (
         stats["positives_per_image"] == sum(np.sum(batch["label"] == 1) for batch in batches) / 78
     )
-    assert 0 < stats["boxes_without_positive"] < 648
+    assert 0 < stats["boxes_without_positive"] < boxes
     assert (
         min(stats["stage_ms"].values()) > 0
         and stats["images_per_second"] > 0 < stats["wait_seconds"]

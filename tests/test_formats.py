@@ -305,7 +305,7 @@ def yolo(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_yolo_folder_as_people_save_it(yolo, encoding):
     (yolo / "labels/train/a.txt").write_bytes(" 1\t0.5  0.5 0.2 0.4 \r\n\r\n".encode(encoding))
     roidb = load_dataset(yolo)

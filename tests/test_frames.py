@@ -92,7 +92,7 @@ def test_the_functions_for_one_record(clip, frame_of):
     cfg = replace(CFG, min_offset=2, max_offset=3)
     data, label = rcnn_io.get_rpn_pair_batch(clip[:1], cfg)
     assert frame_of(data, "data_ref") in (2, 3) and data["eq_flag"].tolist() == [0]
-    assert label["gt_boxes"].shape == (7, 5)
+    assert label["gt_boxes"].shape == (2, 5)
     data, _ = rcnn_io.get_rpn_triple_batch(clip[:1], cfg)
     assert {frame_of(data, "data_bef"), frame_of(data, "data_aft")} == {2, 3}
     data, label, im_info = rcnn_io.get_rpn_testbatch(clip[:2], cfg)

@@ -50,7 +50,7 @@ def shards(entry):
     return [each.asnumpy() for each in (entry if isinstance(entry, (list, tuple)) else [entry])]
 
 
-def assert_equals_gluoncvs(net, dataset, batch_size, num_shards, flip, masks=False):
+def assert_equals_gluoncvs(net, dataset, batch_size, num_shards, flip, masks=False, levels=1):
     name = "MaskRCNN" if masks else "FasterRCNN"
     transform = getattr(rcnn, f"{name}DefaultTrainTransform")(
         net.short,
@@ -81,7 +81,7 @@ def assert_equals_gluoncvs(net, dataset, batch_size, num_shards, flip, masks=Fal
             assert list(map(type, ours)) == list(map(type, theirs))
             for own, other in zip(zip(*map(shards, ours)), zip(*map(shards, theirs))):
                 assert [(x.shape, x.dtype) for x in own] == [(x.shape, x.dtype) for x in other]
-                np.testing.assert_allclose(own[0], other[0], atol=1.001 / 255 / 0.224)
+                np.testing.assert_allclose(own[0], other[0], atol=1.001 * levels / 255 / 0.224)
                 np.testing.assert_allclose(own[1], other[1], atol=0.01)
                 same = own[-3] == other[-3]
                 differing, positives = differing + np.sum(~same), positives + np.sum(other[-3] == 1)
@@ -100,14 +100,24 @@ def test_training_batches(root, name, batch_size, num_shards, flip):
     assert_equals_gluoncvs(net_of(name), dataset, batch_size, num_shards, flip, masks)
 
 
-def test_voc_lists_and_records(fpn, data):
+def test_voc_and_lists(fpn, data):
     listed = data / "formats/im2rec_lst"
     for dataset in (
         gluoncv.data.VOCDetection(str(data / "VOCdevkit"), [(2012, "trainval")]).take(4),
         gluoncv.data.LstDetection(str(listed / "test.lst"), str(listed / "JPEGImages")),
-        gluoncv.data.RecordFileDetection(str(data / "formats/im2rec/val.rec")),
     ):
         assert_equals_gluoncvs(fpn, dataset, 2, 2, 1)
+
+
+def test_records_differ_only_as_the_decoders_do(fpn, data):
+    """These JPEGs have a rare chroma sampling, which MXNet's libjpeg and OpenCV's read apart."""
+    path = str(data / "formats/im2rec/val.rec")
+    dataset, gaps = gluoncv.data.RecordFileDetection(path), []
+    for row, record in enumerate(mx.gluon.data.RecordFileDataset(path)):
+        _, pixels = mx.recordio.unpack_img(record)
+        gaps.append(np.abs(dataset[row][0].asnumpy().astype(int) - pixels[..., ::-1]).max())
+    assert max(gaps) == 2
+    assert_equals_gluoncvs(fpn, dataset, 2, 2, 1, levels=2)
 
 
 @pytest.mark.parametrize("masks", [False, True])

@@ -6,10 +6,11 @@ import pytest
 from helpers import epoch, record_of
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from rcnn_io import Config, DataError, get_rpn_batch
 
+OTHER_FORMATS = ("PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 NOISE = np.random.default_rng(0).integers(0, 256, (90, 90, 3), np.uint8)
 
 
@@ -103,11 +104,15 @@ def test_exif_policies(data, turn):
 @pytest.mark.parametrize(
     ("mode", "options"),
     [("RGB", {"format": "JPEG"}), ("RGB", {"format": "JPEG", "progressive": True}),
-     ("CMYK", {"format": "JPEG"}), ("RGB", {"format": "PNG"})],
+     ("CMYK", {"format": "JPEG"}), *(("RGB", {"format": name}) for name in OTHER_FORMATS)],
 )  # fmt: skip
 @pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.95])
-def test_a_truncated_file_is_an_error(tmp_path, mode, options, kept):
+@pytest.mark.parametrize("lenient", [False, True])  # as importing GluonCV leaves Pillow
+def test_a_truncated_file_is_an_error(tmp_path, monkeypatch, mode, options, kept, lenient):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
     Image.fromarray(NOISE).convert(mode).save(buffer := io.BytesIO(), **options)
+    (tmp_path / "whole").write_bytes(buffer.getvalue())
+    assert load(tmp_path / "whole", 90, 90).shape == (90, 90, 3)
     (tmp_path / "cut").write_bytes(buffer.getvalue()[: int(kept * buffer.tell())])
     with pytest.raises(DataError, match="cut cannot be decoded"):
         load(tmp_path / "cut", 90, 90)

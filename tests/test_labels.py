@@ -37,7 +37,7 @@ def test_every_image_of_a_padded_batch_has_the_oracles_labels(coco, class_labels
 
 def test_crowds_are_never_negatives_once_a_threshold_is_set(varied):
     crowded = append_flipped([record for record in varied if "ignore_boxes" in record])
-    assert len(crowded) == 16
+    assert len(crowded) == 18
     cfg, spared = replace(ALL, crowd_threshold=0.5), 0
     pairs = zip(
         epoch(crowded, 1, cfg, feat_strides=STRIDES), epoch(crowded, 1, ALL, feat_strides=STRIDES)

@@ -151,26 +151,26 @@ def _mask_targets(
     # Per device, full masks have no axis for the images, so only the last two axes are known.
     planes = planes.reshape((-1, 0, 0), reverse=True).expand_dims(1)
     low, size = _corners(sampled)
+    shape = mx.sym.BlockGrad(mx.sym.cast(mx.sym.shape_array(planes), "float32"))
+    extent = shape.slice_axis(axis=0, begin=2, end=4).flip(0).reshape((1, 1, 2))
     if in_boxes:
-        extent = mx.sym.cast(mx.sym.shape_array(planes), "float32").slice_axis(
-            axis=0, begin=2, end=4
-        )
         true_low, true_size = _corners(matched)
-        zoom = mx.sym.broadcast_div(mx.sym.BlockGrad(extent).flip(0).reshape((1, 1, 2)), true_size)
+        zoom = mx.sym.broadcast_div(extent, true_size)
         low, size = (low - true_low) * zoom, size * zoom
     objects = mx.sym.ones_like(truth.slice_axis(axis=2, begin=0, end=1)).sum(axis=1)
     plane = mx.sym.broadcast_add(objects * graph.positions(truth, 0, (-1, 1)), match)
     windows = mx.sym.concat(plane.expand_dims(2), low, low + size, dim=2).reshape((-1, 5))
     cut = mx.sym.contrib.ROIAlign(planes, windows, (side, side), 1, sample_ratio=1, aligned=True)
-    target = cut.reshape((-1, config.fg_count, side, side)) >= 0.5
-    if in_boxes:  # ROIAlign repeats a plane's edge for a pixel further
-        steps = mx.sym.arange(0.5, side).reshape((1, 1, 1, side)) / side
-        centres = mx.sym.broadcast_add(
-            low.expand_dims(3), mx.sym.broadcast_mul(size.expand_dims(3), steps)
-        )
-        inside = (centres >= 0) * mx.sym.broadcast_lesser_equal(
-            centres, (true_size * zoom).expand_dims(3)
-        )
-        across, down = inside.split(2, axis=2)
-        target = mx.sym.broadcast_mul(mx.sym.broadcast_mul(target, across), down.swapaxes(2, 3))
+    cut = cut.reshape((-1, config.fg_count, side, side))
+    across, down = _edge_weights(low, size, extent, side).split(2, axis=2)
+    target = mx.sym.broadcast_mul(mx.sym.broadcast_mul(cut, across), down.swapaxes(2, 3)) >= 0.5
     return mx.sym.broadcast_mul(target + 1, is_foreground.reshape((0, 0, 1, 1))) - 1
+
+
+def _edge_weights(low: Symbol, size: Symbol, extent: Symbol, side: int) -> Symbol:
+    """(N, F, 2, side): ROIAlign repeats a plane's edge pixels, where a mask fades to 0."""
+    steps = mx.sym.arange(0.5, side).reshape((1, 1, 1, side)) / side
+    offsets = mx.sym.broadcast_mul(size.expand_dims(3), steps)
+    centres = mx.sym.broadcast_add(low.expand_dims(3), offsets)
+    inside = mx.sym.minimum(centres, mx.sym.broadcast_sub(extent.expand_dims(3), centres))
+    return (inside + 0.5).clip(0, 1)
