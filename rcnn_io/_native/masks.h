@@ -141,10 +141,25 @@ VECTORISED static void trace_line(Masking *job, int y, int x0, int x1, const flo
     for (int x = x0; x < x1; x++) stamp[x] |= line[x] >= 0.5f;
 }
 
-static void stretch_line(const float *restrict mixed, const Tap *restrict taps, int x0, int x1,
-                         float *restrict line) {
-    for (int x = x0; x < x1; x++)
-        line[x] = mixed[taps[x].index] * taps[x].first + mixed[taps[x].index + 1] * taps[x].second;
+/* Whether the columns from tap `a` to tap `b` all lie inside the object, or all beside it. */
+static inline int is_flat(const float *mixed, Tap a, Tap b) {
+    const float *values = mixed + LESSER(a.index, b.index);
+    if (!a.index || !b.index || (values[0] != 0 && values[0] != 1)) return 0;
+    return !memcmp(values, values + 1, (abs(a.index - b.index) + 1) * sizeof(float));
+}
+
+VECTORISED static void stretch_line(const float *restrict mixed, const Tap *restrict taps, int x0, int x1,
+                                    float *restrict line) {
+    enum { SPAN = 16 };
+    for (int from = x0; from < x1; from += SPAN) {
+        int to = LESSER(from + SPAN, x1);
+        if (to == from + SPAN && is_flat(mixed, taps[from], taps[to - 1])) {
+            for (int x = 0; x < SPAN; x++) line[from + x] = mixed[taps[from].index];
+            continue;
+        }
+        for (int x = from; x < to; x++)
+            line[x] = mixed[taps[x].index] * taps[x].first + mixed[taps[x].index + 1] * taps[x].second;
+    }
 }
 
 /* `trace_line` for the bounds alone: it stops at the first pixel from each end. */
@@ -172,7 +187,9 @@ static int warp_patch(Masking *job, const Patch *p) {
     reach(p, job->forward + 3, &y0, &y1);
     Tap *taps = malloc((columns + 1) * sizeof(Tap));
     float *line = calloc(columns + p->pitch, sizeof(float)), *mixed = line + columns;
-    if (!taps || !line) return free(taps), free(line), NO_MEMORY;
+    char *buffer = malloc(columns * sizeof(float) + CACHE_LINE);
+    if (!taps || !line || !buffer) return free(taps), free(line), free(buffer), NO_MEMORY;
+    Writer writer = {job->out ? (char *)(job->out + y0 * columns) : buffer, buffer, 0};
 
     for (int x = x0; x < x1; x++) taps[x] = tap_at(m[0] * (x + 0.5) + m[2], job->width, p->left, p->right);
     clear_rows(job, 0, y0);
@@ -190,11 +207,16 @@ static int warp_patch(Masking *job, const Patch *p) {
         }
         if (job->shown) hide_pixels(job, y, x0, x1, line);
         if (job->binary) cut_at_half(line, x0, x1);
-        if (job->out) store_copy(job->out + y * columns, line, columns * sizeof(float));
-        else trace_line(job, y, x0, x1, line);
+        if (job->out) {
+            memcpy(next_line(&writer), line, columns * sizeof(float));
+            write_line(&writer, columns * sizeof(float));
+        } else {
+            trace_line(job, y, x0, x1, line);
+        }
     }
+    if (job->out) finish_lines(&writer);
     clear_rows(job, y1, job->rows);
-    return free(taps), free(line), DONE;
+    return free(taps), free(line), free(buffer), DONE;
 }
 
 static int is_whole(const Masking *job) {
