@@ -96,15 +96,21 @@ def test_suggested_shapes_are_few_and_each_binds_once(mx, varied):
         assert loader.stats()["padding_share"] < 0.16
 
 
-def test_memory_for_a_gpu_is_bounded_and_kept(mx, varied):
-    options = {"masks": "full", "ctx": [mx.gpu(0), mx.gpu(1)], "prefetch_bytes": 2**22, "seed": 0}
+@pytest.mark.parametrize("seed", range(8))
+def test_memory_for_a_gpu_is_bounded_and_kept(mx, varied, seed):
+    options = {
+        "masks": "full",
+        "ctx": [mx.gpu(0), mx.gpu(1)],
+        "prefetch_bytes": 2**18,
+        "seed": seed,
+    }
     with rcnn_io.AnchorLoader(pyramid((16,)), varied, SMALL, 4, True, **options) as loader:
         sizes, slabs = [], set()
         for batch in mx.io.ResizeIter(loader, 60):
             sizes.append(sum(4 * array.size for array in batch.data + batch.label))
             slabs.update(loader._stream._memory.slabs)
         assert slabs == set(loader._stream._memory.slabs)
-    assert sum(slab.nbytes for slab in slabs) <= 2**22 + 3 * max(sizes) + 2**16
+    assert sum(slab.nbytes for slab in slabs) <= 2**18 + 3 * max(sizes) + 2**16
 
 
 def second_stage(mx, cast="float32"):

@@ -29,8 +29,14 @@ from rcnn_io import (
 
 CFG = Config(scales=[(96, 144)], round_boxes=False, rpn_batch_size=-1, keypoint_flip=(1, 0, 2))
 GEOMETRY = [
-    Flip(), Flip(vertical=True), Crop(), ScaleJitter((0.7, 1.6)), ScaleJitter((0.7, 1.6), (128, 128)),
-    Affine(0.2, 0), Affine(0.1, 30), Tile(80),
+    Flip(),
+    Flip(vertical=True),
+    Crop(),
+    ScaleJitter((0.7, 1.6)),
+    ScaleJitter((0.7, 1.6), (128, 128)),
+    Affine(0.2, 0),
+    Affine(0.1, 30),
+    Tile(80),
 ]
 MIXING = [Mosaic(1), Mosaic(0.5), CopyPaste(1)]
 

@@ -93,6 +93,10 @@ def mosaic(path: Path, roidb: rcnn_io.Roidb, folder: Path) -> list[Passes]:
         def draw(self, plan: rcnn_io.Plan, rng: Any, context: rcnn_io.Context) -> rcnn_io.Plan:
             return plan.cropped(0, 0, (min(plan.size),) * 2)
 
+        def bounds(self, bound: rcnn_io.Bound) -> list[rcnn_io.Bound]:
+            least, most = min(bound.least), min(bound.most)
+            return [rcnn_io.Bound((least, least), (most, most), bound.sides)]
+
     cfg = rcnn_io.Config.from_tree(CFG, scales=[(1024, 1024)])
     steps = [Square(), rcnn_io.Mosaic(1)]
     cold, warm = fpn(roidb, cfg, augment=steps), fpn(roidb, cfg, augment=steps, cache=2**30)

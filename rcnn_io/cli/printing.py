@@ -38,21 +38,20 @@ def check_report(report: Report) -> None:
 def bench_table(rows: list[dict[str, Any]]) -> None:
     columns = {
         "ms": "ms",
-        "CPU ms": "cpu_ms",
-        "bare ms": "bare_ms",
-        "× bare": "to_bare",
-        "× imread+resize": "to_opencv",
-        "× decode": "to_decode",
-        "× plain": "to_plain",
+        "CPU\nms": "cpu_ms",
+        "bare\nms": "bare_ms",
+        "×\nbare": "to_bare",
+        "× read,\nresize": "to_opencv",
+        "×\ndecode": "to_decode",
+        "×\nplain": "to_plain",
         "MB": "megabytes",
     }
     terminal.table(
-        ["workload", "batch", "workers", *columns],
+        ["workload", "batch ×\nworkers", *columns],
         (
             [
                 row["name"],
-                row["batch"],
-                row["workers"],
+                f"{row['batch']} × {row['workers']}",
                 *(f"{row[k]:.2f}" for k in columns.values()),
             ]
             for row in rows

@@ -7,7 +7,9 @@ which deadlocks a fork. A loan here ends in native code (_native/lease.h).
 from __future__ import annotations
 
 import ctypes
+from collections import deque
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import mxnet as mx
 import numpy as np
@@ -91,15 +93,16 @@ class _Slab:
         self.blocks: list[NDBlock] = []
         """In the order of their places."""
 
-    def place(self, nbytes: int) -> NDBlock | None:
-        """In the first gap that holds it."""
-        start = 0
-        for index, end in enumerate([*(block.start for block in self.blocks), self.nbytes]):
-            if end - start >= _footprint(nbytes):
-                self.blocks.insert(index, NDBlock(self.whole, start, nbytes))
-                return self.blocks[index]
-            if index < len(self.blocks):
-                start = self.blocks[index].end
+    def place(self, sizes: Sequence[int]) -> list[NDBlock] | None:
+        """Side by side, in the first gap that holds them all."""
+        starts = [0, *(block.end for block in self.blocks)]
+        ends = [*(block.start for block in self.blocks), self.nbytes]
+        for index, (start, end) in enumerate(zip(starts, ends)):
+            if end - start >= sum(map(_footprint, sizes)):
+                offsets = accumulate(map(_footprint, sizes), initial=start)
+                blocks = [NDBlock(self.whole, at, nbytes) for at, nbytes in zip(offsets, sizes)]
+                self.blocks[index:index] = blocks
+                return blocks
         return None
 
 
@@ -122,13 +125,20 @@ class Arena(Memory):
 
     def take(self, shares: Sequence[Mapping[str, Tensor]], needed: bool) -> list[Leases] | None:
         self._tidy()
-        leases: list[Leases] = [{} for _ in shares]
-        tensors = [(own, *item) for own, share in zip(leases, shares) for item in share.items()]
-        for own, key, tensor in sorted(tensors, key=lambda entry: -entry[2].nbytes):
-            block = self._place(tensor.nbytes, needed)
-            if block is None:
+        sizes = [tensor.nbytes for share in shares for tensor in share.values()]
+        # A batch stays in one piece if it can: scattered, it would leave no gap for the next.
+        fits_a_slab = sum(map(_footprint, sizes)) <= _LARGEST_SLAB
+        blocks: deque[NDBlock] = deque()
+        for piece in [sizes] if fits_a_slab else [[nbytes] for nbytes in sizes]:
+            placed = self._place(piece, needed)
+            if placed is None:
                 return None
-            own[key] = block, block.view(tensor)
+            blocks.extend(placed)
+        leases: list[Leases] = [{} for _ in shares]
+        for own, share in zip(leases, shares):
+            for key, tensor in share.items():
+                block = blocks.popleft()
+                own[key] = block, block.view(tensor)
         return leases
 
     def clear(self) -> None:
@@ -152,13 +162,14 @@ class Arena(Memory):
         if sum(slab.nbytes for slab in self.slabs) > 2 * self._allowed:
             self.slabs[1:] = [slab for slab in self.slabs[1:] if slab.blocks]
 
-    def _place(self, nbytes: int, needed: bool) -> NDBlock | None:
+    def _place(self, sizes: Sequence[int], needed: bool) -> list[NDBlock] | None:
         for slab in self.slabs:
-            block = slab.place(nbytes)
-            if block:
-                return block
-        if not needed:
+            blocks = slab.place(sizes)
+            if blocks is not None:
+                return blocks
+        room = self._allowed - sum(slab.nbytes for slab in self.slabs)
+        if not needed and room < self._largest_batch:
             return None
-        room = min(self._allowed - sum(slab.nbytes for slab in self.slabs), _LARGEST_SLAB)
-        self.slabs.append(_Slab(self._ctx, max(_footprint(nbytes), room // 64 * 64)))
-        return self.slabs[-1].place(nbytes)
+        room = min(room, _LARGEST_SLAB) // 64 * 64
+        self.slabs.append(_Slab(self._ctx, max(sum(map(_footprint, sizes)), room)))
+        return self.slabs[-1].place(sizes)

@@ -59,8 +59,11 @@ class Prefetcher(Generic[W]):
     def was_forked(self) -> bool:
         return self._pool.pid != os.getpid()
 
-    def top_up(self, following: Callable[[W | None], W], start: Start[W]) -> W:
-        """Starts as much as is allowed, and gives the head. `following` plans the next work."""
+    def top_up(self, following: Callable[[W | None], W], start: Start[W], waiting: bool) -> W:
+        """Starts as much as is allowed, and gives the head. `following` plans the next work.
+
+        Even the head may be put off, unless the caller is `waiting` for it.
+        """
         self.check_open()
         if self.was_forked:  # threads do not survive a fork
             self._abandoned = None
@@ -76,14 +79,14 @@ class Prefetcher(Generic[W]):
             if place and nbytes > self._budget:
                 break
             if entry.group is None:
-                tasks = start(entry.work, place == 0)
+                tasks = start(entry.work, waiting and place == 0)
                 if tasks is None:
                     break
                 entry.group = self._pool.submit(tasks)
         return window[0].work
 
     def results(self) -> list[Any]:
-        """Of the head's tasks, after `top_up`: each one's value or exception."""
+        """Of the head's tasks, after a waiting `top_up`: each one's value or exception."""
         group = self._window[0].group
         return self._wait(group) if group else []
 

@@ -115,11 +115,11 @@ class Stream:
         self._memory.clear()
         self._recipe.store.clear()
 
-    def _top_up(self) -> Pending:
+    def _top_up(self, waiting: bool = False) -> Pending:
         start = perf_counter()
         if self._prefetcher.was_forked:
             self._memory.check_forkable()
-        head = self._prefetcher.top_up(self._following, self._batcher.start)
+        head = self._prefetcher.top_up(self._following, self._batcher.start, waiting)
         self.tally["plan"] += perf_counter() - start
         return head
 
@@ -129,7 +129,7 @@ class Stream:
 
     def _finish_head(self) -> Filled | BaseException:
         while True:
-            batch = self._top_up()
+            batch = self._top_up(waiting=True)
             if batch.error:
                 return batch.error
             results = self._prefetcher.results()
