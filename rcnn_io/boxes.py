@@ -46,11 +46,12 @@ def centres(boxes: Array) -> Array:
 
 def is_sound(boxes: Array, thin: bool = False) -> Array:
     """Which boxes are finite and at least a pixel wide and high or, if `thin`, of any area."""
-    finite = (np.abs(boxes[:, :4]) < limits.COORDINATE).all(1)
+    x1, y1, x2, y2 = boxes[:, :4].T
     with np.errstate(invalid="ignore"):
-        spans = boxes[:, 2:4] - boxes[:, :2]
-    large = spans > -1 if thin else spans >= 0
-    return np.asarray(finite & large.all(1))
+        sound = np.minimum(x2 - x1, y2 - y1) > -1 if thin else (x2 >= x1) & (y2 >= y1)
+    for side in (x1, y1, x2, y2):
+        sound &= np.abs(side) < limits.COORDINATE
+    return np.asarray(sound)
 
 
 def describe_unsound(box: Array) -> str:

@@ -30,7 +30,9 @@ class Fault(NamedTuple):
 
 def is_outside(boxes: Array, ends: Array) -> Array:
     """Which boxes have no part in their image. `ends` is its width and height."""
-    return np.asarray(((boxes[:, :2] >= ends) | (boxes[:, 2:] <= -1)).any(1))
+    x1, y1, x2, y2 = boxes.T
+    width, height = ends.T
+    return np.asarray((x1 >= width) | (y1 >= height) | (x2 <= -1) | (y2 <= -1))
 
 
 def protrudes(boxes: Array, ends: Array) -> Array:
@@ -41,7 +43,8 @@ def looks_normalised(boxes: Array, ends: Array) -> bool:
     """Whether all of a data set's boxes lie in the first pixels, as fractions of 1 would."""
     if len(boxes) == 0 or ends.min() < 8:
         return False
-    return bool(np.all(np.abs(boxes) <= 1.05) and np.any(boxes != np.round(boxes)))
+    are_small = boxes.max() <= 1.05 and boxes.min() >= -1.05
+    return bool(are_small and np.any(boxes != np.round(boxes)))
 
 
 def size_faults(columns: Columns) -> Iterator[Fault]:

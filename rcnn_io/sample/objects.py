@@ -49,7 +49,8 @@ class ObjectTable:
         if wanted is Wanted.TRUTH:
             truth = columns.classes != 0
             outside = checks.is_outside(columns.boxes, columns.box_ends())
-            self.outside = np.flatnonzero(truth & outside & box_ops.is_sound(columns.boxes, True))
+            dropped = np.flatnonzero(truth & outside)
+            self.outside = dropped[box_ops.is_sound(columns.boxes[dropped], thin=True)]
             self._chosen = truth & ~outside
         elif wanted is Wanted.PROPOSALS:
             self._chosen = columns.classes == 0
