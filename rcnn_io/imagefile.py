@@ -61,6 +61,8 @@ def _refuse_truncation(image: Any) -> None:
     """Importing GluonCV tells Pillow, for the whole process, to make up a cut file's pixels."""
     if not ImageFile.LOAD_TRUNCATED_IMAGES or not image.tile:
         return
+    if image.format == "PNG":  # a broken stream would pass too, so its checksums must hold
+        Image.open(image.fp, formats=["PNG"]).verify()
     read = getattr(image, "load_read", image.fp.read)
 
     def read_or_raise(count: int) -> bytes:

@@ -118,6 +118,16 @@ def test_a_truncated_file_is_an_error(tmp_path, monkeypatch, mode, options, kept
         load(tmp_path / "cut", 90, 90)
 
 
+@pytest.mark.parametrize("lenient", [False, True])
+def test_a_png_with_a_broken_stream_is_an_error(tmp_path, monkeypatch, lenient):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
+    png = cv2.imencode(".png", NOISE // 64)[1].tobytes()
+    middle = len(png) // 2
+    (tmp_path / "a.png").write_bytes(png[:middle] + b"\xff" * 200 + png[middle + 200 :])
+    with pytest.raises(DataError, match="png cannot be decoded"):
+        load(tmp_path / "a.png", 90, 90)
+
+
 def test_stray_bytes_in_a_jpeg_are_harmless(tmp_path):
     clean = cv2.imencode(".jpg", NOISE)[1].tobytes()
     (tmp_path / "a").write_bytes(clean)
