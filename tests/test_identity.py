@@ -176,16 +176,17 @@ def test_a_crop_that_may_not_fit_pad_to_is_refused_at_the_start(record):
 
 
 @pytest.mark.parametrize(
-    "keys",
+    ("keys", "cause"),
     [
-        {"ignore_boxes": [[1, 2, 3, 4], [1, 2]]},
-        {"segmentation": [[[1, 1, 9, np.nan, 9, 9]]] * 2},
-        {"segmentation": [[[0, 0, 2e5, 0, 2e5, 2e5]] * 300] * 2},
+        ({"ignore_boxes": [[1, 2, 3, 4], [1, 2]]}, "ignore_boxes"),
+        ({"segmentation": [[[1, 1, 9, np.nan, 9, 9]]] * 2}, "not finite"),
+        ({"segmentation": [[[0, 0, 2e5, 0, 2e5, 2e5]] * 300] * 2}, "longer than"),
     ],
 )
-def test_malformed_annotations_are_named(record, keys):
-    with pytest.raises(DataError, match="record 0"):
-        epoch(changed([record], 0, **keys), 1, Config(crowd_threshold=0.5), masks="box")
+def test_malformed_annotations_are_named(record, keys, cause):
+    roidb = [{**record, "segmentation": list(map(outline, BOXES)), **keys}]
+    with pytest.raises(DataError, match=f"record 0.*{cause}"):
+        epoch(roidb, 1, Config(crowd_threshold=0.5), masks="box")
 
 
 def test_a_very_wide_image_can_be_turned(tmp_path):

@@ -42,6 +42,23 @@ print("done")"""
     assert script(HUGE + code, huge) == "done\n"
 
 
+def test_an_exit_while_a_function_is_in_opencv(huge):
+    """Short calls, so that one surely returns just as Python ends."""
+    code = """
+import cv2, threading
+started = threading.Event()
+def blur(sample, rng):
+    started.set()
+    end = time.monotonic() + 3
+    while time.monotonic() < end:
+        cv2.blur(sample.image[:200, :200], (5, 5))
+    return sample
+loader = rcnn_io.ArrayLoader(roidb, None, workers=2, augment=[blur])
+started.wait()
+print("done")"""
+    assert script(HUGE + code, huge) == "done\n"
+
+
 def test_decoding_is_inside_the_budget(huge):
     code = """
 before = peak_megabytes()
