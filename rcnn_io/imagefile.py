@@ -22,6 +22,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "JPEG2000", "AVI
 _ORIENTATION_TAG = 0x0112
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt", b"pHYs", b"tIME", b"gAMA", b"cHRM", b"sRGB")
+_CODESTREAM_END = b"\xff\xd9"
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error)
 
 Image.init()  # or a worker would import the plugins, perhaps while the process forks
@@ -63,11 +64,15 @@ def _refuse_truncation(image: Any) -> None:
         return
     if image.format == "PNG":  # a broken stream would pass too, so its checksums must hold
         Image.open(image.fp, formats=["PNG"]).verify()
-    read = getattr(image, "load_read", image.fp.read)
+    if image.format == "JPEG2000":  # its decoder reads the file itself
+        image.fp.seek(0)
+        if _CODESTREAM_END not in image.fp.read():
+            raise OSError("image file is truncated")
+    own_read = getattr(image, "load_read", None)
 
     def read_or_raise(count: int) -> bytes:
         with suppress(IndexError, struct.error):
-            data: bytes = read(count)
+            data: bytes = (own_read or image.fp.read)(count)  # AVIF replaces `fp` as it loads
             if data:
                 return data
         raise OSError("image file is truncated")

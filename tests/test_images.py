@@ -10,7 +10,7 @@ from PIL import Image, ImageFile, ImageOps
 
 from rcnn_io import Config, DataError, get_rpn_batch
 
-OTHER_FORMATS = ("PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+OTHER_FORMATS = ("PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF", "JPEG2000")
 NOISE = np.random.default_rng(0).integers(0, 256, (90, 90, 3), np.uint8)
 
 

@@ -62,7 +62,8 @@ print("done")"""
 def test_decoding_is_inside_the_budget(huge):
     code = """
 before = peak_megabytes()
-list(rcnn_io.ArrayLoader(roidb, None, workers=16, prefetch_bytes=2**27))
+for batch in rcnn_io.ArrayLoader(roidb, None, workers=16, prefetch_bytes=2**27):
+    pass
 print(peak_megabytes() - before)"""
     assert int(script(HUGE + code, huge)) < 400
 
