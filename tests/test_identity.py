@@ -8,7 +8,7 @@ import json
 import cv2
 import numpy as np
 import pytest
-from helpers import SMALL, assert_same, changed, epoch, iou, outline, record_of, small_loader
+from helpers import SMALL, assert_same, epoch, iou, outline, record_of, small_loader
 from PIL import Image
 
 import rcnn_io
