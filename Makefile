@@ -16,7 +16,9 @@ $(VENV)/installed: $(SOURCES)
 	$(BIN)/pip install --quiet --editable '.[cpu]'
 	touch $@
 
+# The pip that comes with Python 3.9 can backtrack over these extras for many minutes.
 $(VENV)/checkers: $(VENV)/installed
+	$(BIN)/pip install --quiet --upgrade pip
 	$(BIN)/pip install --quiet --editable '.[cpu,test,oracle,lint]'
 	$(BIN)/pip install --quiet $(GLUONCV)
 	touch $@
