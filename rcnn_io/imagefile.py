@@ -68,11 +68,13 @@ def _refuse_truncation(image: Any) -> None:
         image.fp.seek(0)
         if _CODESTREAM_END not in image.fp.read():
             raise OSError("image file is truncated")
+        return
     own_read = getattr(image, "load_read", None)
 
     def read_or_raise(count: int) -> bytes:
+        read = own_read or image.fp.read  # looked up each time: AVIF replaces `fp` as it loads
         with suppress(IndexError, struct.error):
-            data: bytes = (own_read or image.fp.read)(count)  # AVIF replaces `fp` as it loads
+            data: bytes = read(count)
             if data:
                 return data
         raise OSError("image file is truncated")
